@@ -1,0 +1,3 @@
+from evalyard.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""From scores to figures, intervals, comparisons and verdicts."""

@@ -1,0 +1,80 @@
+"""Threshold gates, and a run's verdict."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+from evalyard.errors import counted
+from evalyard.records import Gate, Operator, Summary, TargetInfo, Verdict
+from evalyard.suite.evaluation import MetricEntry
+
+_OPERATORS: dict[Operator, Callable[[float, float], bool]] = {
+    ">=": operator.ge,
+    ">": operator.gt,
+    "<=": operator.le,
+    "<": operator.lt,
+}
+
+
+def holds(value: float, comparison: Operator, threshold: float) -> bool:
+    # The mean of ten 0.7s must reach 0.7.
+    return _OPERATORS[comparison](threshold if math.isclose(value, threshold, rel_tol=1e-12) else value, threshold)
+
+
+def threshold_gate(summary: Summary, entry: MetricEntry, any_output: bool) -> Gate:
+    assert entry.threshold is not None
+    comparison = entry.operator or (">=" if summary.higher_is_better else "<=")
+    status, reason = _decide(summary, comparison, entry.threshold) if any_output else _NO_OUTPUT
+    return Gate(
+        target_id=summary.target_id,
+        metric=summary.metric,
+        kind="threshold",
+        status=status,
+        blocking=entry.blocking,
+        operator=comparison,
+        threshold=entry.threshold,
+        value=summary.value,
+        reason=reason,
+    )
+
+
+_NO_OUTPUT: tuple[Verdict, str] = ("no_verdict", "no target gave any output")
+
+
+def _decide(summary: Summary, comparison: Operator, threshold: float) -> tuple[Verdict, str]:
+    if summary.value is None:
+        return (
+            "no_verdict",
+            "no row was scored" if summary.n_unscored or summary.n_failed else "no row applies",
+        )
+    low = -math.inf if summary.range_low is None else summary.range_low
+    high = math.inf if summary.range_high is None else summary.range_high
+    helping, hurting = (high, low) if comparison in (">=", ">") else (low, high)
+    total, rows = summary.value * summary.n, summary.n + summary.n_unscored
+
+    def with_rows(count: int, at: float, total: float) -> float:
+        return (total + (count * at if count else 0)) / rows
+
+    if not holds(with_rows(summary.n_unscored, helping, total), comparison, threshold):
+        return "failed", ""
+    if not holds(with_rows(summary.n_unscored, hurting, total), comparison, threshold):
+        return "no_verdict", f"{counted(summary.n_unscored, 'unscored row')} could tip it either way"
+    if summary.worst == helping:
+        # The gate points against the metric, so failed rows sit at the end that helps it pass.
+        without_failed = total - summary.n_failed * helping
+        if not holds(with_rows(summary.n_unscored + summary.n_failed, hurting, without_failed), comparison, threshold):
+            return "no_verdict", f"it holds only thanks to {counted(summary.n_failed, 'failed row')}"
+    return "passed", ""
+
+
+def verdict(targets: Sequence[TargetInfo], summaries: Sequence[Summary], gates: Sequence[Gate]) -> tuple[Verdict, str]:
+    if not any(target.n_ok for target in targets):
+        return _NO_OUTPUT
+    blocking = [gate for gate in gates if gate.blocking]
+    if failed := [gate for gate in blocking if gate.status == "failed"]:
+        return "failed", f"{len(failed)} of {counted(len(blocking), 'blocking gate')} failed"
+    if undecided := [gate for gate in blocking if gate.status == "no_verdict"]:
+        return "no_verdict", f"{undecided[0].metric} of {undecided[0].target_id}: {undecided[0].reason}"
+    if summaries and all(summary.n == (summary.n_failed if summary.worst is not None else 0) for summary in summaries):
+        return "no_verdict", "no output could be scored"
+    return "passed", f"{counted(len(blocking), 'blocking gate')} held" if blocking else "no blocking gates"

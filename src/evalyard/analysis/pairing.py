@@ -1,0 +1,77 @@
+"""Lining up two targets' scores row by row."""
+
+from dataclasses import dataclass
+
+from evalyard.database import Connection, literal
+from evalyard.datasets.snapshot import Snapshot
+from evalyard.records import Summary, TargetInfo
+
+
+@dataclass(frozen=True)
+class Side:
+    """One target of one run, with its figures by metric."""
+
+    run_id: str
+    dataset: Snapshot
+    target: TargetInfo
+    summaries: dict[str, Summary]
+
+    def scores(self, metric: str) -> str:
+        return f"(FROM {self.dataset.folder.scores(self.target)} WHERE metric = {literal(metric)})"
+
+
+def is_clustered(a: Side, b: Side) -> bool:
+    return any(side.dataset.info.cluster_by or side.target.repeats > 1 for side in (a, b))
+
+
+def pair_rows(con: Connection, a: Side, b: Side, metric: str) -> None:
+    """Fill the table `pairs` with a row per id: its mean over repeats on each side, and its `state`.
+
+    Only rows that are `paired` count. The others are `unmatched` (on one side only), `changed` (another
+    question under the same id) or `without_score`.
+    """
+    changed = _content_differs(a, b, metric)
+    clustered_by = next((name for name, side in (("ca", a), ("cb", b)) if side.dataset.info.cluster_by), None)
+    cases = ""
+    if changed or clustered_by:
+        cases = f"""LEFT JOIN {a.dataset.relation} ca ON ca.row_id = a.row_id
+                    LEFT JOIN {b.dataset.relation} cb ON cb.row_id = b.row_id"""
+    con.execute(
+        f"""CREATE OR REPLACE TEMP TABLE pairs AS
+            SELECT coalesce(a.row_id, b.row_id) AS row_id, coalesce(a.position, b.position) AS position,
+                   {f"{clustered_by}.cluster" if clustered_by else "a.position"} AS unit,
+                   a.value AS a, b.value AS b, a.value - b.value AS diff,
+                   a.abstained AS a_abstained, b.abstained AS b_abstained, a.failed AS a_failed, b.failed AS b_failed,
+                   CASE WHEN a.row_id IS NULL OR b.row_id IS NULL THEN 'unmatched'
+                        WHEN {changed or "false"} THEN 'changed'
+                        WHEN a.counts AND b.counts THEN 'paired' ELSE 'without_score' END AS state
+            FROM {_by_row(a, metric)} a FULL JOIN {_by_row(b, metric)} b ON a.row_id = b.row_id {cases}"""
+    )
+
+
+def _by_row(side: Side, metric: str) -> str:
+    columns = {
+        "value": ("favg", "value"),
+        "abstained": ("bool_and", "status = 'not_applicable'"),
+        "failed": ("bool_or", "status = 'target_failed'"),
+        "counts": ("bool_or", "value IS NOT NULL OR status = 'scored'"),
+    }
+    repeated = side.target.repeats > 1
+    selected = ", ".join(f"{over if repeated else ''}({sql}) AS {name}" for name, (over, sql) in columns.items())
+    return f"(SELECT row_id, position, {selected} FROM {side.scores(metric)} {'GROUP BY ALL' * repeated})"
+
+
+def _content_differs(a: Side, b: Side, metric: str) -> str:
+    """SQL that compares the columns in use, or nothing where the datasets are the same."""
+    if a.dataset.info.content_hash == b.dataset.info.content_hash:
+        return ""
+    names = ["input", *(name for side in (a, b) for name in side.summaries[metric].columns_used)]
+    tests = []
+    for name in dict.fromkeys([*names, *a.target.columns_used, *b.target.columns_used]):
+        in_a, in_b = a.dataset.column(name, "ca"), b.dataset.column(name, "cb")
+        if in_a and in_b:
+            tests.append(f"nfc_normalize({in_a.text}) IS DISTINCT FROM nfc_normalize({in_b.text})")
+        elif (in_a or in_b) and name != "input" and name in names:
+            # The metric read this column on one side and did without it on the other.
+            tests += [f"({column.text}) IS NOT NULL" for column in (in_a, in_b) if column]
+    return " OR ".join(tests)

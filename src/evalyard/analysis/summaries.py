@@ -1,0 +1,125 @@
+"""A target's figures: what became of its rows, and each metric's value with its interval."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from evalyard.analysis.corpus import corpus_figure, unit_sums
+from evalyard.analysis.intervals import (
+    Interval,
+    bootstrap,
+    clip,
+    effective_count,
+    mean_of,
+    percentile_interval,
+    t_interval,
+    wilson,
+)
+from evalyard.database import Connection, first_column, literal, one_row
+from evalyard.datasets.snapshot import Snapshot
+from evalyard.errors import clipped
+from evalyard.formats.values import to_json
+from evalyard.records import SAMPLE_SIZE, Summary, TargetInfo
+from evalyard.scoring.metric import Aggregate
+from evalyard.scoring.scorer import NOT_EXTRACTED, Scorer
+from evalyard.scoring.stream import dataset_columns
+
+_OUTPUT_FIGURES = {
+    **{f"n_{status}": f"count(*) FILTER (status = '{status}')" for status in ("ok", "error", "missing", "skipped")},
+    "n_cut_off": "count(*) FILTER (finish_reason = 'length')",
+    "n_refused": "count(*) FILTER (finish_reason = 'refusal')",
+    "n_filtered": "count(*) FILTER (finish_reason = 'filtered')",
+    "input_tokens": "TRY_CAST(sum(input_tokens) AS BIGINT)",
+    "output_tokens": "TRY_CAST(sum(output_tokens) AS BIGINT)",
+    "cost_usd": "sum(cost_usd)",
+    "model": "mode(model)",
+}
+
+
+def count_outputs(con: Connection, dataset: Snapshot, target: TargetInfo) -> TargetInfo:
+    outputs = dataset.folder.outputs(target)
+    values = one_row(con, f"SELECT {', '.join(_OUTPUT_FIGURES.values())} FROM {outputs}")
+    figures = dict(zip(_OUTPUT_FIGURES, values, strict=True))
+    figures["model"] = target.model or figures["model"]
+    missing = f"SELECT row_id FROM {outputs} WHERE status = 'missing' GROUP BY 1 ORDER BY min(position)"
+    errors = con.sql(
+        f"SELECT count(*), error FROM {outputs} WHERE status IN ('error', 'skipped') "
+        "GROUP BY error ORDER BY 1 DESC, min(position) LIMIT 3"
+    ).fetchall()
+    return replace(
+        target,
+        **figures,
+        missing_sample=first_column(con, f"{missing} LIMIT {SAMPLE_SIZE}"),
+        common_errors=[f"{count:,} × {clipped(error, 300)}" for count, error in errors],
+    )
+
+
+def summarise(con: Connection, dataset: Snapshot, target: TargetInfo, scorer: Scorer) -> Summary:
+    scores = f"(FROM {dataset.folder.scores(target)} WHERE metric = {literal(scorer.name)})"
+    scored, failed, failed_in, unscored, not_applicable, not_extracted, binary, highest, reason = one_row(
+        con,
+        f"""SELECT count(*) FILTER (status = 'scored'), count(*) FILTER (status = 'target_failed'),
+                   count(value) FILTER (status = 'target_failed'),
+                   count(*) FILTER (status = 'unscored'), count(*) FILTER (status = 'not_applicable'),
+                   count(*) FILTER (starts_with(reason, '{NOT_EXTRACTED}:') AND status != 'target_failed'),
+                   bool_and(value IN (0, 1)), max(value), mode(reason) FILTER (status = 'unscored')
+            FROM {scores}""",
+    )
+    scale, aggregate = scorer.metric.scale, type(scorer.metric).aggregate
+    if scale.pass_fail is None:
+        # A function that declares no range shows by its values whether it is a share.
+        within = highest is not None and highest <= 1
+        scale = replace(scale, pass_fail=bool(binary), high=1.0 if within else None)
+
+    clustered = bool(dataset.info.cluster_by) or target.repeats > 1
+    rows = f"(SELECT *, position AS unit FROM {scores})"
+    if dataset.info.cluster_by:
+        rows = f"(SELECT s.*, c.cluster AS unit FROM {scores} s JOIN {dataset.relation} c USING (position))"
+    value = std_error = interval = None
+    method = "bootstrap" if aggregate else "wilson" if scale.pass_fail else "t"
+    if aggregate:
+        value, std_error, interval = _corpus(con, rows, aggregate, scale.worst)
+    elif mean := mean_of(con, rows, "value", "unit" if clustered else None):
+        value, std_error = mean.value, mean.std_error
+        interval = wilson(mean.value, effective_count(mean)) if scale.pass_fail else t_interval(mean)
+    if value is not None:
+        interval = clip(interval, scale.low, scale.high)
+
+    return Summary(
+        target_id=target.target_id,
+        metric=scorer.name,
+        value=value,
+        ci_low=interval[0] if interval else None,
+        ci_high=interval[1] if interval else None,
+        n=scored + failed_in,
+        n_failed=failed,
+        n_unscored=unscored,
+        n_not_applicable=not_applicable,
+        n_not_extracted=not_extracted,
+        std_error=std_error,
+        method=f"clustered {method}" if clustered else method,
+        common_reason=reason,
+        pass_fail=bool(scale.pass_fail),
+        corpus=aggregate is not None,
+        higher_is_better=scale.higher_is_better,
+        range_low=scale.low,
+        range_high=scale.high,
+        columns_used=dataset_columns(scorer, dataset),
+        metric_hash=scorer.hash,
+        definition=to_json(scorer.definition),
+    )
+
+
+def _corpus(
+    con: Connection, rows: str, aggregate: Aggregate, worst: float | None
+) -> tuple[float | None, float | None, Interval | None]:
+    units = unit_sums(con, rows)
+    units = units[units[:, :2].any(axis=1)]
+    figure = partial(corpus_figure, aggregate=aggregate, worst=worst)
+    value = figure(units.sum(axis=0))
+    if not math.isfinite(value):
+        return None, None, None
+    if len(units) < 2:
+        return value, None, None
+    resampled = bootstrap(units, figure)
+    return value, float(resampled.std()), percentile_interval(resampled)

@@ -1,0 +1,59 @@
+"""The `evalyard` command. Commands import what they need when they run, so that --help is quick."""
+
+import io
+import os
+import sys
+
+import typer
+
+from evalyard.cli import history, running
+from evalyard.errors import EvalyardError
+
+app = typer.Typer(
+    help="Evaluate LLMs and agents. Exit codes: 0 passed, 1 a blocking gate failed, 2 no verdict.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    running.run,
+    running.validate,
+    running.rescore,
+    history.runs,
+    history.show,
+    history.compare,
+    history.sql,
+    history.metrics,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    from evalyard.cli.signals import exit_on_signals
+
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    exit_on_signals(lambda: run_command(sys.argv[1:]))
+
+
+def run_command(arguments: list[str]) -> int:
+    try:
+        app(arguments, prog_name="evalyard")
+    except SystemExit as done:
+        return done.code if isinstance(done.code, int) else 0
+    except EvalyardError as error:
+        from evalyard.report.terminal import inert
+
+        print(inert(str(error)), file=sys.stderr)
+    except Exception as error:
+        if os.environ.get("EVALYARD_DEBUG"):
+            raise
+        # Python's own exit code for a crash is 1, which would read as a failed gate.
+        print(
+            f"Unexpected {type(error).__name__}: {error}\nSet EVALYARD_DEBUG=1 for the traceback.",
+            file=sys.stderr,
+        )
+    return 2

@@ -1,0 +1,156 @@
+"""The commands that read the store or the catalogue."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from evalyard.cli.running import RunName
+from evalyard.project import Project
+
+if TYPE_CHECKING:
+    from evalyard.store.store import Store
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def _store() -> "Store":
+    from evalyard.store.store import Store
+
+    return Store(Project.find().store)
+
+
+def runs(
+    suite: Annotated[str | None, Argument(help="Only this suite's runs.")] = None,
+    limit: Annotated[int, Option(metavar="N", min=1, help="How many to list.")] = 50,
+    json: Json = False,
+) -> None:
+    """List stored runs, newest first.
+
+    Example: evalyard runs demo --limit 10
+    """
+    from evalyard.report.tables import write_json
+    from evalyard.report.terminal import COLOURS, make_console, plain, table
+
+    stored = [folder.run for folder in _store().runs(suite)]
+    newest = sorted(stored, key=lambda run: run.finished_at, reverse=True)[:limit]
+    if json:
+        write_json([asdict(run) for run in newest], sys.stdout)
+    elif not newest:
+        print("No runs yet. Make one with: evalyard run SUITE", file=sys.stderr)
+    else:
+        rows = [
+            [
+                run.run_id,
+                f"{run.suite}@{run.version}",
+                plain(run.status, COLOURS[run.status]),
+                f"{run.finished_at.astimezone():%Y-%m-%d %H:%M}",
+                (run.git_sha or "")[:8],
+            ]
+            for run in newest
+        ]
+        make_console().print(table(["run", "version", "status", "finished", "commit"], rows))
+
+
+def show(
+    run: RunName = "latest",
+    row_id: Annotated[str | None, Argument(metavar="[ROW]", help="A row's id.")] = None,
+    row: Annotated[str | None, Option(metavar="ID", help="The same as ROW.")] = None,
+) -> None:
+    """Print a run's summary, or one row with every target's output.
+
+    Example: evalyard show latest q007
+    """
+    from evalyard.database import connect
+    from evalyard.report.rows import print_row
+    from evalyard.report.terminal import make_console, print_result
+
+    folder = _store().find(run)
+    if wanted := row_id or row:
+        with connect() as con:
+            print_row(make_console(), con, folder, wanted)
+    else:
+        print_result(make_console(), folder.result)
+
+
+def compare(
+    a: Annotated[str, Argument(metavar="RUN[:TARGET]", help="Side A.")],
+    b: Annotated[str, Argument(metavar="RUN[:TARGET]", help="Side B.")],
+    rows: Annotated[int, Option(metavar="N", min=0, help="List up to N differing rows per metric.")] = 0,
+    json: Json = False,
+) -> None:
+    """Compare two targets or two runs, row by row.
+
+    Example: evalyard compare latest:smollm2 latest:flan-t5 --rows 20
+    """
+    from evalyard.analysis.comparisons import compare_all
+    from evalyard.analysis.selection import select_pairs, stored_aggregates
+    from evalyard.database import connect
+    from evalyard.report.rows import print_differing_rows
+    from evalyard.report.tables import write_json
+    from evalyard.report.terminal import make_console, print_comparisons
+
+    pairs = select_pairs(_store(), a, b)
+    with redirect_stdout(sys.stderr):
+        aggregates = stored_aggregates([side for pair in pairs for side in pair], Project.find().root)
+    with connect() as con:
+        comparisons = compare_all(con, pairs, aggregates)
+        if json:
+            write_json([asdict(each) for each in comparisons], sys.stdout)
+        else:
+            console = make_console()
+            for one, other in pairs:
+                ids = (one.target.target_id, other.target.target_id)
+                theirs = [each for each in comparisons if (each.target_a, each.target_b) == ids]
+                print_comparisons(console, theirs, with_values=True)
+                for each in theirs:
+                    if rows and each.a_better + each.b_better:
+                        print_differing_rows(console, con, one, other, each, rows)
+    if all(each.diff is None for each in comparisons):
+        print(f"Nothing could be compared: {comparisons[0].reason}.", file=sys.stderr)
+        raise typer.Exit(2)
+
+
+def sql(
+    query: Annotated[str, Argument(help="DuckDB SQL over the store's views.")],
+    format: Annotated[Literal["table", "json", "csv"], Option(help="How to print the rows.")] = "table",
+) -> None:
+    """Query all stored runs: runs, targets, cases, outputs, scores, summaries and more.
+
+    Example: evalyard sql "SELECT target_id, metric, value FROM summaries"
+    """
+    from evalyard.report import tables
+    from evalyard.report.terminal import make_console
+    from evalyard.store import views
+
+    with views.query(_store(), query) as reader:
+        if reader is None:
+            return
+        if format == "json":
+            tables.write_json(tables.as_objects(reader), sys.stdout)
+        elif format == "csv":
+            tables.write_csv(reader, sys.stdout)
+        else:
+            tables.print_table(make_console(), reader)
+
+
+def metrics(json: Json = False) -> None:
+    """List the built-in metrics and the project's own.
+
+    Example: evalyard metrics --json
+    """
+    from evalyard.report.tables import write_json
+    from evalyard.report.terminal import make_console, table
+    from evalyard.scoring.catalogue import Catalogue
+    from evalyard.scoring.listing import describe
+
+    with redirect_stdout(sys.stderr):
+        entries = [describe(kind) for kind in Catalogue(Project.find().root).metrics.values()]
+    if json:
+        write_json([asdict(entry) for entry in entries], sys.stdout)
+    else:
+        rows = [[each.name, each.family, ", ".join(each.options), each.description] for each in entries]
+        make_console().print(table(["metric", "family", "options", "what it measures"], rows))

@@ -1,0 +1,73 @@
+"""In-memory DuckDB connections, and the quoting that keeps users' text out of SQL."""
+
+import glob
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import duckdb
+
+Connection = duckdb.DuckDBPyConnection
+
+
+def connect(scratch: Path | None = None) -> Connection:
+    """A connection that downloads nothing, prints nothing, and spills only into `scratch`."""
+    con = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": str(scratch / f"spill-{uuid4().hex}") if scratch else "",
+        }
+    )
+    # Cached copies of files that are read once only cost memory.
+    con.execute("SET enable_progress_bar = false; SET GLOBAL enable_external_file_cache = false")
+    con.execute("SET GLOBAL TimeZone = 'UTC'")
+    return con
+
+
+def literal(value: str | None) -> str:
+    if value is None:
+        return "NULL::VARCHAR"
+    return "('" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def file_literal(path: Path) -> str:
+    """One file's name for a DuckDB reader, which would otherwise take `[`, `*` and `?` as a pattern."""
+    return literal(glob.escape(str(path)))
+
+
+def parquet(path: Path) -> str:
+    return f"read_parquet({file_literal(path)}, hive_partitioning = false)"
+
+
+def json_path(steps: Iterable[str | int]) -> str:
+    """Keys and list indexes as a path for DuckDB's JSON functions."""
+    parts = [
+        f"[{step}]" if isinstance(step, int) else '."' + step.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        for step in steps
+    ]
+    return literal("$" + "".join(parts))
+
+
+def one_row(con: Connection, query: str) -> tuple[Any, ...]:
+    return con.sql(query).fetchall()[0]
+
+
+def first_column(con: Connection, query: str) -> list[Any]:
+    return [row[0] for row in con.sql(query).fetchall()]
+
+
+def write_parquet(con: Connection, query: str, path: Path) -> None:
+    """Stream a query to a file. The right side of each join is held in memory, so put the small one there."""
+    # DuckDB sizes tables by row count, and would hold a million long outputs to look up a million short ids.
+    # With statistics it would also mark columns NOT NULL in some files only, and the schema is to be fixed.
+    con.execute("SET disabled_optimizers = 'join_order,build_side_probe_side,statistics_propagation'")
+    try:
+        con.sql(query).write_parquet(str(path))
+    finally:
+        con.execute("RESET disabled_optimizers")

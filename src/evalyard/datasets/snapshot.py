@@ -1,0 +1,54 @@
+"""A dataset as it is stored with a run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalyard.database import json_path
+from evalyard.datasets.sources import Source
+from evalyard.formats.text import find_name
+from evalyard.formats.values import Column
+from evalyard.records import DatasetInfo
+from evalyard.store.folder import RunFolder
+
+ROLES = ("input", "expected", "context")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: RunFolder
+    info: DatasetInfo
+
+    @property
+    def relation(self) -> str:
+        return self.folder.cases(self.info)
+
+    def role_of(self, name: str) -> str | None:
+        """The dataset's own name for a role."""
+        return getattr(self.info, f"{name}_column") if name in ROLES else None
+
+    def column(self, name: str, table: str) -> Column | None:
+        """A role, or a column by its own name, in the relation that is called `table`."""
+        if self.role_of(name):
+            return _role(name, table)
+        if name == "id":
+            return Column.of_text(f"{table}.row_id")
+        own = find_name(name, self.info.columns)
+        return None if own is None else self._own(own, table)
+
+    def as_source(self) -> Source:
+        """The stored rows as a dataset in their own right, to be given other roles."""
+        columns = {name: self._own(name, "stored") for name in self.info.columns}
+        references = {own: _role(role, "stored") for role in ROLES if (own := self.role_of(role))}
+        relation = f"(SELECT *, position AS ordinality FROM {self.relation}) stored"
+        return Source(Path(self.info.source), relation, columns, "row {}".format, references)
+
+    def _own(self, name: str, table: str) -> Column:
+        # The long columns are stored once, under their role.
+        for role in ("input", "context"):
+            if self.role_of(role) == name:
+                return _role(role, table)
+        return Column.at(f"{table}.fields", json_path([name]))
+
+
+def _role(role: str, table: str) -> Column:
+    return Column.of_flagged(f"{table}.{role}", f"{table}.{role}_is_json")

@@ -1,0 +1,139 @@
+"""Taking a snapshot: give columns their roles, write the rows, check them and hash them."""
+
+from pathlib import Path
+
+import duckdb
+
+from evalyard.database import Connection, first_column, literal, one_row, parquet, write_parquet
+from evalyard.datasets.snapshot import ROLES, Snapshot
+from evalyard.datasets.sources import Source, open_source
+from evalyard.errors import InputError, Where, choices, counted, listing
+from evalyard.formats.text import find_name, folded
+from evalyard.formats.values import Column, fingerprint
+from evalyard.records import DatasetInfo
+from evalyard.store.folder import part_name
+from evalyard.store.schema import CASES, select_list
+from evalyard.store.store import Draft
+from evalyard.suite.datasets import DatasetSpec
+
+_DEFAULT_NAMES = {
+    "id": ("id",),
+    "input": ("input",),
+    "expected": ("expected", "expected_output"),
+    "context": ("context",),
+}
+
+
+def read_source(con: Connection, spec: DatasetSpec, scratch: Path, instead: Path | None = None) -> Source:
+    known = [name for role, names in _DEFAULT_NAMES.items() for name in (*names, getattr(spec.columns, role)) if name]
+    return open_source(con, instead or spec.file, scratch, known, None if instead else spec.at("path"))
+
+
+def take_snapshot(
+    con: Connection, source: Source, spec: DatasetSpec, draft: Draft, dataset_id: str, index: int
+) -> Snapshot:
+    if not source.columns:
+        raise InputError("has no rows. Add some, or name another dataset.", Where(source.path))
+    roles = {role: _role_column(source, spec, role) for role in _DEFAULT_NAMES}
+    cluster_by = _named_column(source, spec.cluster_by, spec.at("cluster_by")) if spec.cluster_by else None
+    file = part_name(index, dataset_id)
+    path = draft.folder.path / "cases" / file
+    columns = _stored_columns(source, roles, cluster_by)
+    selected = select_list(CASES, run_id=literal(draft.run_id), dataset_id=literal(dataset_id), **columns)
+    try:
+        write_parquet(con, f"SELECT {selected} FROM {source.relation}", path)
+    except duckdb.InvalidInputException as error:
+        raise InputError(f"cannot be read ({error}). Export it again.", Where(source.path)) from None
+
+    stored = parquet(path)
+    n_rows, digest = one_row(
+        con,
+        "SELECT count(*), sum(md5_number_lower(concat_ws(chr(31), position, row_id, ifnull(input, chr(30)), "
+        f"ifnull(context, chr(30)), fields)))::VARCHAR FROM {stored}",
+    )
+    if not n_rows:
+        raise InputError("has no rows. Add some, or name another dataset.", Where(source.path))
+    if roles["id"]:
+        _refuse_blanks(con, source, stored, "row_id", roles["id"], "Give every row an id.")
+        _refuse_duplicates(con, source, stored)
+    if cluster_by:
+        _refuse_blanks(con, source, stored, "cluster", cluster_by, 'Fill it in, or remove "cluster_by".')
+    info = DatasetInfo(
+        dataset_id=dataset_id,
+        source=str(source.path),
+        content_hash=fingerprint([digest, roles, cluster_by]),
+        n_rows=n_rows,
+        columns=list(source.columns),
+        id_column=roles["id"],
+        input_column=roles["input"],
+        expected_column=roles["expected"],
+        context_column=roles["context"],
+        cluster_by=cluster_by,
+        file=file,
+    )
+    return Snapshot(draft.folder, info)
+
+
+def _role_column(source: Source, spec: DatasetSpec, role: str) -> str | None:
+    if named := getattr(spec.columns, role):
+        return _named_column(source, named, spec.columns.at(role))
+    for name in _DEFAULT_NAMES[role]:
+        alike = [column for column in source.columns if folded(column) == name]
+        if len(alike) > 1:
+            remedy = f"Spell it one way, or choose with columns: {{{role}: NAME}}."
+            raise InputError(f"several columns could be the {role}: {listing(alike)}. {remedy}", Where(source.path))
+        if alike:
+            return alike[0]
+    return None
+
+
+def _named_column(source: Source, name: str, where: Where | None) -> str:
+    found = find_name(name, source.columns)
+    if found is None:
+        remedy = choices(name, "Columns", source.columns)
+        raise InputError(f'"{name}" is not a column of {source.path.name}.\n{remedy}', where)
+    return found
+
+
+def _stored_columns(source: Source, roles: dict[str, str | None], cluster_by: str | None) -> dict[str, str]:
+    others = [
+        f"{literal(name)}, {column.json}"
+        for name, column in source.columns.items()
+        if name not in (roles["input"], roles["context"])
+    ]
+    stored = {
+        "position": "ordinality",
+        "row_id": source.columns[roles["id"]].as_id if roles["id"] else "ordinality",
+        "cluster": source.columns[cluster_by].as_id if cluster_by else "NULL",
+        "fields": f"json_object({', '.join(others)})",
+    }
+    for role in ROLES:
+        if name := roles[role]:
+            column = source.columns[name] if role == "input" else source.references.get(name, source.columns[name])
+            if role == "expected" and folded(name) == "expected_output":
+                column = Column.of_json(f"coalesce(json_extract({column.json}, '$.text'), {column.json})")
+            stored |= {role: column.text, f"{role}_is_json": f"coalesce({column.is_json}, false)"}
+    return stored
+
+
+def _refuse_blanks(con: Connection, source: Source, stored: str, column: str, name: str, remedy: str) -> None:
+    blanks, first = one_row(con, f"SELECT count(*), min(position) FROM {stored} WHERE {column} IS NULL")
+    if blanks:
+        message = f'"{name}" is empty in {counted(blanks, "row")}, first on {source.locate(first)}. {remedy}'
+        raise InputError(message, Where(source.path))
+
+
+def _refuse_duplicates(con: Connection, source: Source, stored: str) -> None:
+    repeated = con.sql(
+        f"SELECT row_id, count(*) OVER () FROM {stored} GROUP BY row_id HAVING count(*) > 1 "
+        "ORDER BY min(position) LIMIT 1"
+    ).fetchall()
+    if repeated:
+        [(row_id, ids)] = repeated
+        places = first_column(con, f"SELECT position FROM {stored} WHERE row_id = {literal(row_id)} ORDER BY 1 LIMIT 2")
+        others = f" ({counted(ids, 'id')} are repeated in all)" if ids > 1 else ""
+        raise InputError(
+            f'id "{row_id}" is on {source.locate(places[0])} and again on {source.locate(places[1])}{others}. '
+            "Give every row its own id.",
+            Where(source.path),
+        )

@@ -1,0 +1,1 @@
+"""The plan of a run and the walk through it. Nothing here knows of Prefect."""

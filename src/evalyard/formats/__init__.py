@@ -1,0 +1,1 @@
+"""Readers for the text, JSON and CSV that users hand us."""

@@ -1,0 +1,56 @@
+"""JSON values as text, in Python and in SQL."""
+
+import json
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+from evalyard.formats.text import well_formed
+
+
+def to_json(value: Any) -> str:
+    return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":")))
+
+
+def as_text(value: Any) -> str:
+    """Text as it is; anything else as JSON."""
+    return well_formed(value) if isinstance(value, str) else to_json(value)
+
+
+def fingerprint(value: Any) -> str:
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Column:
+    """Three SQL expressions for one value: as JSON, as `as_text` gives it, and whether that text is JSON."""
+
+    json: str
+    text: str
+    is_json: str
+
+    @classmethod
+    def of_text(cls, sql: str) -> "Column":
+        return cls(f"to_json({sql})", sql, "false")
+
+    @classmethod
+    def of_json(cls, sql: str) -> "Column":
+        return cls(sql, f"json_extract_string({sql}, '$')", f"(json_type({sql}) NOT IN ('VARCHAR', 'NULL'))")
+
+    @classmethod
+    def of_flagged(cls, text: str, is_json: str) -> "Column":
+        return cls(f"(CASE WHEN {is_json} THEN {text}::JSON ELSE to_json({text}) END)", text, is_json)
+
+    @classmethod
+    def at(cls, document: str, path: str) -> "Column":
+        return cls(
+            f"json_extract({document}, {path})",
+            f"json_extract_string({document}, {path})",
+            f"(json_type({document}, {path}) NOT IN ('VARCHAR', 'NULL'))",
+        )
+
+    @property
+    def as_id(self) -> str:
+        """Ids are text: 7, 7.0 and "7" are one id, "007" is another, and a blank is none."""
+        whole = f"regexp_replace({self.text}, '\\.0+$', '')"
+        return f"nullif(trim(CASE WHEN {self.is_json} THEN {whole} ELSE {self.text} END), '')"

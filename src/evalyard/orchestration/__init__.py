@@ -1,0 +1,8 @@
+"""Runs as Prefect flows. The only package that imports Prefect."""
+
+import os
+
+# Prefect reads these as it is imported, so they are set before any module here can import it.
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")

@@ -1,0 +1,71 @@
+"""Launching a Prefect server for one run.
+
+Prefect's own temporary server is slower, drops task states, and is orphaned by SIGTERM. This module
+imports nothing of Prefect, so the server can start while the caller is still importing it.
+"""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from select import select
+from typing import IO
+
+from evalyard.control import Control
+from evalyard.errors import EvalyardError
+
+
+@dataclass(frozen=True)
+class EmbeddedServer:
+    url: str
+    auth_string: str
+    _ready: IO[bytes]
+    _log: IO[bytes]
+
+    def wait_until_ready(self, control: Control) -> None:
+        while not select([self._ready], [], [], 0.05)[0]:
+            control.check()
+        if not self._ready.read(1):
+            self._log.seek(0)
+            lines = [line for line in self._log.read().decode(errors="replace").splitlines() if "Error" in line]
+            raise EvalyardError(
+                f"The embedded Prefect server did not start: {lines[-1] if lines else 'it left no message'}\n"
+                "Set PREFECT_HOME to a new, writable folder, or run with --direct."
+            )
+
+
+@contextmanager
+def embedded_server() -> Iterator[EmbeddedServer]:
+    # Without a password, any web page or local user could call the server while it is up.
+    auth_string = f"evalyard:{secrets.token_urlsafe()}"
+    environment = os.environ | {
+        "PREFECT_SERVER_API_AUTH_STRING": auth_string,
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": "http://invalid",
+        "PREFECT_SERVER_UI_ENABLED": "false",
+        # Blocks register their types when they are saved; doing it for all of them slows every start.
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    }
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, "rb", buffering=0) as ready, tempfile.TemporaryFile() as log:
+        with socket.create_server(("127.0.0.1", 0)) as listener, os.fdopen(write_end, "wb"):
+            port, inherited = listener.getsockname()[1], (listener.fileno(), write_end)
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "evalyard.orchestration.server_process", *map(str, inherited)],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                pass_fds=inherited,
+                # Ctrl-C must reach only the parent, which still needs the server to record how the run ended.
+                start_new_session=True,
+            )
+        with process:
+            try:
+                yield EmbeddedServer(f"http://127.0.0.1:{port}/api", auth_string, ready, log)
+            finally:
+                process.kill()

@@ -1,0 +1,1 @@
+"""What each model provider's API looks like: a module per provider."""

@@ -1,0 +1,66 @@
+"""OpenAI's chat completions and Responses."""
+
+from typing import Any
+
+from evalyard.providers.replies import dig, error_text, finish_reason, joined, objects, text_at, tokens
+from evalyard.records import Reply
+
+
+def read_reply(body: Any) -> Reply:
+    if dig(body, "error"):
+        return Reply(error=error_text(body))
+    if dig(body, "choices", 0):
+        return _chat(body)
+    if isinstance(dig(body, "output"), list):
+        return _response(body)
+    return Reply(error=f"not a chat completion or a response: {error_text(body)}")
+
+
+def _chat(body: Any) -> Reply:
+    choice = body["choices"][0]
+    content = dig(choice, "message", "content") or dig(choice, "text") or ""
+    if isinstance(content, list):
+        content = joined([part for part in objects(content) if part.get("type") == "text"])
+    return Reply(
+        output=text_at(content),
+        finish_reason="refusal" if dig(choice, "message", "refusal") else finish_reason(dig(choice, "finish_reason")),
+        input_tokens=tokens(body.get("usage"), "prompt_tokens"),
+        output_tokens=tokens(body.get("usage"), "completion_tokens"),
+        model=text_at(body, "model"),
+    )
+
+
+def _response(body: Any) -> Reply:
+    if body.get("status") not in ("completed", "incomplete", None):
+        return Reply(error=f"the response is {body['status']}")
+    items = objects(body["output"])
+    parts = [part for item in items if item.get("type") == "message" for part in objects(item.get("content"))]
+    if body.get("status") == "incomplete":
+        ended = finish_reason(dig(body, "incomplete_details", "reason")) or "length"
+    elif any(part.get("type") == "refusal" for part in parts):
+        ended = "refusal"
+    else:
+        ended = "tool_calls" if any(item.get("type") == "function_call" for item in items) else "stop"
+    return Reply(
+        output=joined([part for part in parts if part.get("type") == "output_text"]),
+        finish_reason=ended,
+        input_tokens=tokens(body.get("usage"), "input_tokens"),
+        output_tokens=tokens(body.get("usage"), "output_tokens"),
+        model=text_at(body, "model"),
+    )
+
+
+BATCH_ID = "custom_id"
+
+
+def is_batch_line(line: dict[str, Any]) -> bool:
+    response = line.get("response")
+    enveloped = isinstance(response, dict) and ("status_code" in response or "body" in response)
+    return BATCH_ID in line and (enveloped or (response is None and isinstance(line.get("error"), dict)))
+
+
+def read_batch_line(line: dict[str, Any]) -> Reply:
+    if line.get("error"):
+        return Reply(error=error_text(line["error"]))
+    status, body = dig(line, "response", "status_code"), dig(line, "response", "body")
+    return read_reply(body) if status in (200, None) else Reply(error=f"HTTP {status}: {error_text(body)}")

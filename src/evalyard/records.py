@@ -1,0 +1,191 @@
+"""The typed records that pass between layers. The store writes each kind as a table, field for column."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+Verdict = Literal["passed", "failed", "no_verdict"]
+OutputStatus = Literal["ok", "error", "missing", "skipped"]
+FinishReason = Literal["stop", "length", "refusal", "tool_calls", "filtered"]
+Operator = Literal[">=", ">", "<=", "<"]
+
+EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "no_verdict": 2}
+SAMPLE_SIZE = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What a target made of one row: an output, or an error."""
+
+    output: str | None = None
+    error: str | None = None
+    finish_reason: FinishReason | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    model: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    run_id: str
+    suite: str
+    version: int
+    status: Verdict
+    started_at: datetime
+    finished_at: datetime
+    git_sha: str | None
+    reason: str
+    parent_run_id: str | None
+    row_limit: int | None
+    suite_file: str
+    suite_hash: str
+    definition: str
+    notes: list[str]
+    flow_run_id: str | None
+    evalyard_version: str
+    format_version: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetInfo:
+    dataset_id: str
+    source: str
+    content_hash: str
+    n_rows: int
+    columns: list[str]
+    id_column: str | None
+    input_column: str | None
+    expected_column: str | None
+    context_column: str | None
+    cluster_by: str | None
+    file: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetInfo:
+    target_id: str
+    type: str
+    model: str | None = None
+    name: str
+    dataset_id: str
+    n_rows: int
+    repeats: int = 1
+    n_ok: int = 0
+    n_error: int = 0
+    n_missing: int = 0
+    n_skipped: int = 0
+    n_unknown: int = 0
+    n_cut_off: int = 0
+    n_refused: int = 0
+    n_filtered: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    missing_sample: list[str] = field(default_factory=list)
+    unknown_sample: list[str] = field(default_factory=list)
+    common_errors: list[str] = field(default_factory=list)
+    # The dataset columns that the target read. Rows pair across runs only where these agree.
+    columns_used: list[str] = field(default_factory=list)
+    # The field that was cut from `raw` because `output` already holds it.
+    output_field: str | None = None
+    file: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    """One target's figure for one metric."""
+
+    target_id: str
+    metric: str
+    value: float | None
+    ci_low: float | None
+    ci_high: float | None
+    n: int
+    n_failed: int
+    n_unscored: int
+    n_not_applicable: int
+    n_not_extracted: int
+    std_error: float | None
+    method: str
+    common_reason: str | None
+    pass_fail: bool
+    corpus: bool
+    higher_is_better: bool
+    range_low: float | None
+    range_high: float | None
+    columns_used: list[str]
+    metric_hash: str
+    definition: str
+
+    @property
+    def worst(self) -> float | None:
+        return self.range_low if self.higher_is_better else self.range_high
+
+    @property
+    def is_share(self) -> bool:
+        """Whether the figure reads as a percentage."""
+        return (self.range_low, self.range_high) == (0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gate:
+    target_id: str
+    metric: str
+    kind: str
+    status: Verdict
+    blocking: bool
+    operator: Operator
+    threshold: float
+    value: float | None
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """A paired comparison of two targets on one metric. `diff` is a − b."""
+
+    metric: str
+    run_a: str
+    target_a: str
+    run_b: str
+    target_b: str
+    n: int
+    value_a: float | None = None
+    value_b: float | None = None
+    diff: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    a_better: int = 0
+    b_better: int = 0
+    test: str | None = None
+    n_unmatched: int = 0
+    n_changed: int = 0
+    n_without_score: int = 0
+    not_applicable_a: int = 0
+    not_applicable_b: int = 0
+    not_applicable_p: float | None = None
+    a_sample: list[str] = field(default_factory=list)
+    b_sample: list[str] = field(default_factory=list)
+    pass_fail: bool
+    is_share: bool
+    higher_is_better: bool
+    # Why nothing could be compared, when `n` is 0.
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    """All of a run but its rows."""
+
+    run: Run
+    datasets: list[DatasetInfo]
+    targets: list[TargetInfo]
+    summaries: list[Summary]
+    gates: list[Gate]
+    comparisons: list[Comparison]
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.run.status]

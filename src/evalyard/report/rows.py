@@ -1,0 +1,92 @@
+"""Single rows on a terminal: one with every target's output, or those on which two targets differ."""
+
+import json
+from typing import Any
+
+from rich.console import Console
+
+from evalyard.analysis.comparisons import TIE
+from evalyard.analysis.pairing import Side, pair_rows
+from evalyard.database import Connection, first_column, literal
+from evalyard.errors import InputError, clipped, listing
+from evalyard.formats.values import as_text
+from evalyard.records import Comparison, TargetInfo
+from evalyard.report.terminal import say, table
+from evalyard.store.folder import RunFolder
+
+
+def print_row(console: Console, con: Connection, folder: RunFolder, row_id: str) -> None:
+    shown_datasets, where = set(), f"WHERE row_id = {literal(row_id)}"
+    for target in folder.result.targets:
+        outputs = _records(con, f"FROM {folder.outputs(target)} {where} ORDER BY repeat")
+        if outputs and target.dataset_id not in shown_datasets:
+            shown_datasets.add(target.dataset_id)
+            _print_case(console, con, folder, target, row_id)
+        scores = _records(con, f"FROM {folder.scores(target)} {where}")
+        for output in outputs:
+            _print_output(console, target, output, [score for score in scores if score["repeat"] == output["repeat"]])
+    if not shown_datasets:
+        ids = first_column(con, f"SELECT row_id FROM {folder.cases(folder.result.datasets[0])} LIMIT 5")
+        raise InputError(f'Run {folder.run.run_id} has no row "{row_id}". Its ids look like: {listing(ids)}.')
+
+
+def _print_case(console: Console, con: Connection, folder: RunFolder, target: TargetInfo, row_id: str) -> None:
+    dataset = folder.dataset(target)
+    [case] = _records(con, f"FROM {folder.cases(dataset)} WHERE row_id = {literal(row_id)}")
+    say(console, f"row {row_id} · {folder.run.suite} v{folder.run.version}", "bold")
+    values = {role: case[role] for role in ("input", "context", "expected")}
+    roles = (dataset.id_column, dataset.expected_column)
+    values |= {name: value for name, value in json.loads(case["fields"]).items() if name not in roles}
+    for name, value in values.items():
+        if value is not None:
+            say(console, f"{name}: {as_text(value)}", indent=2)
+
+
+def _print_output(console: Console, target: TargetInfo, output: dict[str, Any], scores: list[dict[str, Any]]) -> None:
+    facts = [target.target_id, *[f"repeat {output['repeat']}"] * (target.repeats > 1), output["status"]]
+    if output["finish_reason"] not in (None, "stop"):
+        facts.append(f"finish reason: {output['finish_reason']}")
+    console.print()
+    say(console, " · ".join(facts), "bold")
+    if output["error"]:
+        say(console, output["error"], "red", indent=2)
+    if output["output"] is not None:
+        say(console, output["output"] or "(empty)", indent=2)
+    for score in scores:
+        parts = [score["status"] if score["value"] is None else f"{score['value']:g}"]
+        if score["extracted"] is not None:
+            parts.append(f'from "{clipped(score["extracted"], 80)}"')
+        if score["reason"] and score["status"] != "target_failed":
+            parts.append(f"({score['reason']})")
+        say(console, f"→ {score['metric']}: {' '.join(parts)}", "cyan", indent=2)
+
+
+def print_differing_rows(
+    console: Console, con: Connection, a: Side, b: Side, comparison: Comparison, most: int
+) -> None:
+    pair_rows(con, a, b, comparison.metric)
+    said = "(SELECT row_id, first(coalesce(extracted, output, error) ORDER BY repeat) AS said FROM {} \
+        JOIN {} USING (row_id, repeat) SEMI JOIN differing USING (row_id) GROUP BY row_id)"
+    said_a, said_b = (
+        said.format(side.dataset.folder.outputs(side.target), side.scores(comparison.metric)) for side in (a, b)
+    )
+    rows = con.sql(
+        f"""WITH differing AS (FROM pairs WHERE state = 'paired' AND abs(diff) > {TIE} ORDER BY position LIMIT {most})
+            SELECT row_id, a, b, c.expected, sa.said, sb.said
+            FROM differing JOIN {a.dataset.relation} c USING (row_id)
+                 JOIN {said_a} sa USING (row_id) JOIN {said_b} sb USING (row_id)
+            ORDER BY differing.position"""
+    ).fetchall()
+    total = comparison.a_better + comparison.b_better
+    console.print()
+    say(console, f"{comparison.metric}: {len(rows):,} of the {total:,} rows that differ", "bold")
+    cells = [
+        [row_id, f"{in_a:g}", f"{in_b:g}", *(clipped(" ".join((text or "").split()), 60) for text in texts)]
+        for row_id, in_a, in_b, *texts in rows
+    ]
+    console.print(table(["row", "A", "B", "expected", "A said", "B said"], cells, right=("A", "B")))
+
+
+def _records(con: Connection, query: str) -> list[dict[str, Any]]:
+    records: list[dict[str, Any]] = con.sql(query).to_arrow_table().to_pylist()
+    return records

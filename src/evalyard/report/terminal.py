@@ -1,0 +1,93 @@
+"""Results on a terminal."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from evalyard.records import Comparison, RunResult, Verdict
+from evalyard.report import sentences
+
+COLOURS: dict[Verdict, str] = {"passed": "green", "failed": "red", "no_verdict": "yellow"}
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """The text with control characters spelled out, so that an output cannot steer the terminal."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(inert(str(text)), style)
+
+
+def make_console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        # Logs and pipes get whole lines, which can be searched.
+        console.size = (10_000, 25)
+    return console
+
+
+def say(console: Console, text: object, style: str = "", indent: int = 0) -> None:
+    if console.is_terminal:
+        console.print(Padding(plain(text, style), (0, 0, 0, indent), expand=False))
+    else:
+        console.print(plain(re.sub(r"(?m)^", " " * indent, str(text))), soft_wrap=True)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], right: Iterable[str] = ()) -> Table:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        grid.add_column(plain(header), justify="right" if header in right else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return grid
+
+
+def print_result(console: Console, result: RunResult) -> None:
+    say(console, sentences.heading(result.run), "bold")
+    if result.summaries:
+        headers, rows = sentences.score_table(result)
+        console.print()
+        console.print(table(headers, rows, right=("score", "rows")))
+    for target in result.targets:
+        if notes := sentences.target_notes(target, result):
+            console.print()
+            say(console, target.target_id, "bold")
+            for note in notes:
+                say(console, note, indent=2)
+    print_comparisons(console, result.comparisons)
+    console.print()
+    for gate in result.gates:
+        colour = COLOURS[gate.status] if gate.blocking or gate.status == "passed" else "yellow"
+        console.print(plain(f"{sentences.gate_label(gate):<11}", colour) + plain(sentences.gate_line(gate, result)))
+    for note in result.run.notes:
+        say(console, note)
+    say(console, sentences.verdict(result.run), f"bold {COLOURS[result.run.status]}")
+
+
+def print_comparisons(console: Console, comparisons: Sequence[Comparison], with_values: bool = False) -> None:
+    for heading, group in groupby(comparisons, sentences.pair_heading):
+        console.print()
+        say(console, heading, "bold")
+        for comparison in group:
+            say(console, f"{comparison.metric}: {sentences.finding(comparison)}", indent=2)
+            if with_values and comparison.n:
+                a, b = (
+                    sentences.number(value, comparison.is_share) for value in (comparison.value_a, comparison.value_b)
+                )
+                say(
+                    console,
+                    f"A {a}, B {b} on {comparison.n:,} paired rows; test: {comparison.test}",
+                    "dim",
+                    indent=4,
+                )
+            for detail in sentences.finding_details(comparison):
+                say(console, detail, "dim", indent=4)

@@ -1,0 +1,96 @@
+"""What goes into a metric and what comes out: columns, a batch of rows at a time."""
+
+import json
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from evalyard.control import Control
+from evalyard.database import Connection
+
+Floats = NDArray[np.float64]
+
+
+class Status(IntEnum):
+    scored = 0
+    target_failed = 1
+    unscored = 2
+    not_applicable = 3
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows to score.
+
+    `table` has `output` and each column that the metric needs, as text, with a flag from `flag_of` that
+    says where that text is JSON. With `expected` comes `answers`, the list of texts that count as right.
+    """
+
+    table: pa.Table
+    con: Connection
+    control: Control
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    def has(self, name: str) -> bool:
+        return name in self.table.column_names
+
+    def values(self, name: str) -> list[Any]:
+        """A column as Python values."""
+        texts: list[Any] = self.table[name].to_pylist()
+        if not self.has(flag_of(name)):
+            return texts
+        flags = self.table[flag_of(name)].to_pylist()
+        return [json.loads(text) if flag and text else text for text, flag in zip(texts, flags, strict=True)]
+
+    def select(self, expression: str) -> pa.ChunkedArray:
+        """An SQL expression's value for each row."""
+        return self.con.from_arrow(self.table).project(expression).to_arrow_table().column(0)
+
+    def where(self, mask: NDArray[np.bool_]) -> "Batch":
+        return self if mask.all() else replace(self, table=self.table.filter(mask))
+
+    def with_output(self, output: pa.Array) -> "Batch":
+        at = self.table.column_names.index("output")
+        return replace(self, table=self.table.set_column(at, "output", output))
+
+
+def flag_of(name: str) -> str:
+    return f"{name} is JSON"
+
+
+@dataclass
+class Scores:
+    """One result per row. A value counts only where the status says so."""
+
+    values: Floats
+    statuses: NDArray[np.int8]
+    reasons: dict[int, str]
+    # A corpus metric's additive figures, a row of them per row.
+    statistics: Floats | None = None
+
+    @classmethod
+    def blank(cls, rows: int) -> "Scores":
+        return cls(np.full(rows, np.nan), np.zeros(rows, np.int8), {})
+
+    @classmethod
+    def of(cls, values: pa.Array | pa.ChunkedArray) -> "Scores":
+        numbers = np.asarray(values.cast(pa.float64())).copy()
+        return cls(numbers, np.zeros(len(numbers), np.int8), {})
+
+    def mark(self, row: int, status: Status, reason: str) -> None:
+        self.statuses[row], self.reasons[row] = status, reason
+
+    def fill(self, mask: NDArray[np.bool_], part: "Scores") -> None:
+        """Take the results of `Batch.where(mask)` back into their rows."""
+        rows = np.flatnonzero(mask)
+        self.values[rows], self.statuses[rows] = part.values, part.statuses
+        self.reasons.update((int(rows[row]), reason) for row, reason in part.reasons.items())
+        if part.statistics is not None:
+            self.statistics = np.zeros((len(self.values), part.statistics.shape[1]))
+            self.statistics[rows] = part.statistics

@@ -1,0 +1,142 @@
+"""The metric interface. A metric is a model whose fields are its options."""
+
+import numbers
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, ClassVar
+
+import numpy as np
+
+from evalyard.errors import EvalyardError, InputError, NotApplicable, Unscorable, clipped
+from evalyard.scoring.batch import Batch, Floats, Scores, Status
+from evalyard.suite.document import Block
+from evalyard.suite.evaluation import MetricEntry
+from evalyard.suite.section import Section
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The values that a metric gives. `None` is an open end, or for `pass_fail`, "if all are 0 or 1"."""
+
+    low: float | None = 0.0
+    high: float | None = 1.0
+    higher_is_better: bool = True
+    pass_fail: bool | None = False
+
+    @property
+    def worst(self) -> float | None:
+        return self.low if self.higher_is_better else self.high
+
+
+PASS_FAIL = Scale(pass_fail=True)
+SHARE = Scale()
+
+# From the sums of a corpus metric's per-row statistics to its figure.
+Aggregate = Callable[[Floats], float]
+
+
+class Metric(Section):
+    neighbours = tuple(MetricEntry.keys())
+
+    metric: ClassVar[str]
+    # Raise it whenever the same row could get another score, so that old and new are never paired.
+    version: ClassVar[int | str] = 1
+    scale: ClassVar[Scale] = PASS_FAIL
+    aggregate: ClassVar[Aggregate | None] = None
+
+    @classmethod
+    def prepare(cls, block: Block) -> Block:
+        super().prepare(block)
+        for key, value in block.items():
+            if value is None:
+                # Falling back to the default would score something else than the user meant.
+                raise InputError(f'"{key}" is empty. Fill it in, or remove it.', block.at(key))
+        return block
+
+    def needs(self) -> Sequence[str]:
+        """What it reads besides `output`: `expected`, `input`, `context`, `raw` or any dataset column."""
+        return ()
+
+    def wants(self) -> Sequence[str]:
+        """Columns that it reads if the dataset has them."""
+        return ()
+
+    @abstractmethod
+    def score(self, batch: Batch) -> Scores:
+        """Score rows that have an output, and an expected answer if it needs one."""
+
+
+class SqlMetric(Metric):
+    """A metric that is one DuckDB expression over the batch's columns."""
+
+    @abstractmethod
+    def sql(self) -> str: ...
+
+    def score(self, batch: Batch) -> Scores:
+        return Scores.of(batch.select(self.sql()))
+
+
+class RowMetric(Metric):
+    """A metric that is a Python function of one row."""
+
+    def columns(self) -> Sequence[str]:
+        """The batch's columns that `score_row` takes, in order."""
+        return ("output",)
+
+    @abstractmethod
+    def score_row(self, *values: Any) -> object: ...
+
+    def score(self, batch: Batch) -> Scores:
+        return score_rows(batch, self.columns(), self.score_row, type(self).aggregate)
+
+
+def score_rows(
+    batch: Batch, columns: Sequence[str], function: Callable[..., object], aggregate: Aggregate | None = None
+) -> Scores:
+    """Call a function on each row. Whatever goes wrong in it costs only that row."""
+    scores = Scores.blank(len(batch))
+    for row, values in enumerate(zip(*map(batch.values, columns), strict=True)):
+        batch.control.check()
+        try:
+            result = function(*values)
+            if aggregate is None:
+                scores.values[row] = _number(result)
+            else:
+                _keep_statistics(scores, row, np.array(result, dtype=np.float64), aggregate)
+        except NotApplicable as cause:
+            scores.mark(row, Status.not_applicable, str(cause) or "not applicable")
+        except Unscorable as cause:
+            scores.mark(row, Status.unscored, str(cause))
+        except EvalyardError:
+            raise
+        except (Exception, SystemExit) as error:
+            scores.mark(row, Status.unscored, clipped(f"{type(error).__name__}: {error}", 500))
+    return scores
+
+
+def _number(result: object) -> float:
+    if isinstance(result, float | int | numbers.Real | np.bool_ | Decimal):
+        return float(result)
+    raise Unscorable(f"the metric returned {clipped(repr(result), 60)}, not a bool or a number")
+
+
+def _keep_statistics(scores: Scores, row: int, statistics: Floats, aggregate: Aggregate) -> None:
+    if statistics.ndim != 1 or not np.isfinite(statistics).all():
+        raise Unscorable("a metric with `aggregate` must return a tuple of finite numbers")
+    if scores.statistics is None:
+        scores.statistics = np.zeros((len(scores.values), len(statistics)))
+    if len(statistics) != scores.statistics.shape[1]:
+        raise Unscorable("a metric with `aggregate` must return as many numbers for every row")
+    scores.statistics[row] = statistics
+    # A row can add to the corpus and have no figure of its own, as when its denominator is 0.
+    scores.values[row] = figure(aggregate, statistics)
+
+
+def figure(aggregate: Aggregate, sums: Floats) -> float:
+    try:
+        with np.errstate(all="ignore"):
+            return float(aggregate(sums))
+    except ZeroDivisionError:
+        return float("nan")

@@ -1,0 +1,48 @@
+"""Metrics that read a number from the output."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Literal
+
+import regex
+from pydantic import Field
+
+from evalyard.errors import Unscorable, clipped
+from evalyard.scoring.metric import RowMetric
+
+_CURRENCY = regex.compile(r"\\?\p{Sc}")
+# A dash after a letter or digit joins words or marks a range; it is not a minus sign.
+_NUMBER = regex.compile(
+    r"(?:(?<![\w)\-−])[-−])?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)(?:[eE][-+]?\d{1,4}(?!\w))?"
+)
+
+
+def read_number(text: str, pick: str) -> Decimal | None:
+    found = _NUMBER.findall(_CURRENCY.sub("", text))
+    if not found:
+        return None
+    return Decimal(found[0 if pick == "first" else -1].replace(",", "").replace("−", "-"))
+
+
+class NumericMatch(RowMetric):
+    """A number in the output equals an expected one. Currency signs and thousands commas are dropped."""
+
+    metric = "numeric_match"
+
+    pick: Literal["last", "first"] = Field("last", description="which number, in a text with several")
+    tolerance: float = Field(1e-9, ge=0, description="relative")
+    absolute_tolerance: float = Field(0, ge=0)
+
+    def needs(self) -> Sequence[str]:
+        return ("expected",)
+
+    def columns(self) -> Sequence[str]:
+        return ("output", "answers")
+
+    def score_row(self, output: str, answers: list[str]) -> bool:
+        wanted = [number for answer in answers if (number := read_number(answer, self.pick)) is not None]
+        if not wanted:
+            raise Unscorable(f'the expected answer "{clipped(answers[0], 40)}" holds no number')
+        got = read_number(output, self.pick)
+        relative, absolute = Decimal(str(self.tolerance)), Decimal(str(self.absolute_tolerance))
+        return got is not None and any(abs(got - number) <= max(relative * abs(number), absolute) for number in wanted)

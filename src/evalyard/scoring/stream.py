@@ -1,0 +1,149 @@
+"""Scoring all of one target's outputs, from Parquet to Parquet, a batch at a time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from evalyard.control import Control, Progress
+from evalyard.database import Connection, identifier, literal, one_row
+from evalyard.datasets.snapshot import Snapshot
+from evalyard.errors import InputError, choices
+from evalyard.formats.text import well_formed
+from evalyard.formats.values import Column
+from evalyard.records import TargetInfo
+from evalyard.scoring.batch import Batch, Scores, Status, flag_of
+from evalyard.scoring.scorer import Extracted, Scorer, extract_all
+from evalyard.store.schema import SCORES
+
+BATCH_ROWS = 50_000
+BATCH_BYTES = 32 * 2**20
+
+# What a metric can read of an output's record, where the dataset has no column of that name.
+_OF_OUTPUT = (
+    "finish_reason",
+    "latency_ms",
+    "ttft_ms",
+    "input_tokens",
+    "output_tokens",
+    "cost_usd",
+    "attempts",
+)
+_STATUS_NAMES = [status.name for status in Status]
+
+
+def check_columns(con: Connection, scorers: Sequence[Scorer], dataset: Snapshot) -> None:
+    """Refuse a metric that needs a column which the dataset lacks, or has left empty."""
+    file = Path(dataset.info.source).name
+    for scorer in scorers:
+        for name in scorer.metric.needs():
+            column = dataset.column(name, "c")
+            subject = f'metric "{scorer.name}" needs "{name}"'
+            if column is None and name not in ("raw", *_OF_OUTPUT):
+                rename = f"\nIf it has another name there, say so: dataset: {{path: ..., columns: {{{name}: NAME}}}}"
+                raise InputError(
+                    f"{subject}, which is not a column of {file}.\n{choices(name, 'Columns', dataset.info.columns)}"
+                    + (rename if name in ("expected", "input", "context") else ""),
+                    scorer.entry.at(),
+                )
+            filled = column and f"SELECT EXISTS (FROM {dataset.relation} c WHERE {column.text} IS NOT NULL)"
+            if filled and not one_row(con, filled)[0]:
+                raise InputError(f"{subject}, which is empty in every row of {file}. Fill it in.", scorer.entry.at())
+
+
+def dataset_columns(scorer: Scorer, dataset: Snapshot) -> list[str]:
+    return [name for name in (*scorer.metric.needs(), *scorer.metric.wants()) if dataset.column(name, "c")]
+
+
+def score_target(
+    con: Connection,
+    scorers: Sequence[Scorer],
+    dataset: Snapshot,
+    target: TargetInfo,
+    control: Control,
+    progress: Progress,
+) -> None:
+    outputs = dataset.folder.outputs(target)
+    rows, size = one_row(con, f"SELECT count(*), sum(strlen(output)) FROM {outputs}")
+    progress.begin("scoring", rows)
+    path = dataset.folder.path / "scores" / target.file
+    repeated = ["run_id", "target_id", "repeat", "metric", "status", "value", "reason"]
+    with pq.ParquetWriter(path, SCORES, use_dictionary=repeated) as writer, con.cursor() as metric_con:
+        if not scorers:
+            return
+        # At least twenty batches, where there are rows enough, keep the progress bar moving.
+        batch_rows = max(1, min(BATCH_ROWS, max(rows // 20, 2048), BATCH_BYTES * rows // ((size or 0) + 1)))
+        for part in con.sql(_rows_query(scorers, dataset, target)).to_arrow_reader(batch_rows):
+            control.check()
+            batch = Batch(pa.Table.from_batches([part]), metric_con, control)
+            extractions: dict[str, Extracted] = {}
+            tables = []
+            for scorer in scorers:
+                extracted = None
+                if scorer.extract:
+                    key = scorer.extract.model_dump_json()
+                    extracted = extractions[key] = extractions.get(key) or extract_all(scorer.extract, batch)
+                tables.append(_score_table(batch, scorer, scorer.score(batch, extracted), extracted))
+            writer.write_table(pa.concat_tables(tables))
+            progress.done += len(batch)
+
+
+def _rows_query(scorers: Sequence[Scorer], dataset: Snapshot, target: TargetInfo) -> str:
+    selected = {name: f"o.{name}" for name in ("status", "output", "error")}
+    selected |= {f"key {name}": f"o.{name}" for name in ("run_id", "target_id", "row_id", "repeat", "position")}
+    for name in dict.fromkeys(name for scorer in scorers for name in (*scorer.metric.needs(), *scorer.metric.wants())):
+        column = _raw(target) if name == "raw" else dataset.column(name, "c")
+        if column:
+            selected |= {name: column.text, flag_of(name): column.is_json}
+            if name == "expected":
+                selected["answers"] = _answers(column)
+        elif name in _OF_OUTPUT:
+            selected[name] = f"o.{name}"
+    columns = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in selected.items())
+    return f"SELECT {columns} FROM {dataset.folder.outputs(target)} o JOIN {dataset.relation} c USING (position)"
+
+
+def _raw(target: TargetInfo) -> Column:
+    if target.output_field is None:
+        return Column.of_flagged("o.raw", "true")
+    key = literal(target.output_field)
+    cut = f"o.output IS NOT NULL AND NOT list_contains(json_keys(o.raw), {key})"
+    whole = f"CASE WHEN {cut} THEN json_merge_patch(o.raw, json_object({key}, o.output))::VARCHAR ELSE o.raw END"
+    return Column.of_flagged(whole, "true")
+
+
+def _answers(expected: Column) -> str:
+    """The texts that count as right: a list's items, an object's `text`, or the value itself."""
+    inner = f"coalesce(json_extract({expected.text}, '$.text'), {expected.text}::JSON)"
+    items = f"list_filter(json_extract_string({inner}, '$[*]'), lambda item: item IS NOT NULL)"
+    return f"""CASE WHEN {expected.text} IS NULL THEN NULL
+        WHEN NOT {expected.is_json} THEN [{expected.text}]
+        WHEN json_type({inner}) != 'ARRAY' THEN [coalesce(json_extract_string({inner}, '$'), {expected.text})]
+        ELSE nullif({items}, []) END"""
+
+
+def _score_table(batch: Batch, scorer: Scorer, scores: Scores, extracted: Extracted | None) -> pa.Table:
+    rows = len(batch)
+    reasons = pa.nulls(rows, pa.string())
+    if scores.reasons:
+        texts = (scores.reasons.get(row) for row in range(rows))
+        reasons = pa.array([text and well_formed(text) for text in texts], pa.string())
+    statistics = pa.nulls(rows, SCORES.field("statistics").type)
+    if scores.statistics is not None:
+        counts = scores.statuses == Status.scored
+        if extracted:
+            counts &= np.array(pc.is_valid(extracted.answers))
+        statistics = pa.array(list(scores.statistics), statistics.type, mask=~counts)
+    columns = {name: batch.table[f"key {name}"] for name in ("run_id", "target_id", "row_id", "repeat", "position")}
+    columns |= {
+        "metric": pa.repeat(scorer.name, rows),
+        "status": pa.array(_STATUS_NAMES).take(scores.statuses),
+        "value": pa.array(scores.values, mask=~np.isfinite(scores.values)),
+        "reason": reasons,
+        "extracted": extracted.answers if extracted else pa.nulls(rows, pa.string()),
+        "statistics": statistics,
+    }
+    return pa.table(columns, schema=SCORES)

@@ -1,0 +1,162 @@
+"""Metrics that compare an output with expected text."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+from unicodedata import normalize
+
+import duckdb
+import numpy as np
+import pyarrow.compute as pc
+from pydantic import Field
+
+from evalyard.database import literal
+from evalyard.scoring.batch import Batch, Scores, flag_of
+from evalyard.scoring.metric import SHARE, Metric, RowMetric, SqlMetric, score_rows
+from evalyard.scoring.patterns import Pattern, as_re2
+from evalyard.suite.section import Name, PatternText
+
+_SPACE = literal("".join(filter(str.isspace, map(chr, range(0x3001)))))
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLE = re.compile(r"\b(?:a|an|the)\b")
+
+
+def squad_words(text: str) -> list[str]:
+    """SQuAD's rule: lower case, without ASCII punctuation or articles."""
+    return _ARTICLE.sub(" ", normalize("NFC", text).lower().translate(_PUNCTUATION)).split()
+
+
+def stripped(text: str) -> str:
+    """SQL for `str.strip`. Trimming by a set of characters is slow, so text with plain ends skips it."""
+    plain = f"unicode({text}) BETWEEN 33 AND 126 AND unicode(right({text}, 1)) BETWEEN 33 AND 126"
+    return f"(CASE WHEN {plain} THEN {text} ELSE trim({text}, {_SPACE}) END)"
+
+
+def comparable(text: str, ignore_case: bool) -> str:
+    return f"nfc_normalize(lower({text}))" if ignore_case else f"nfc_normalize({text})"
+
+
+def any_answer(test: str) -> str:
+    """SQL for "`test` holds for some right answer", which `test` writes as <answer>."""
+    return (
+        f"CASE WHEN len(answers) = 1 THEN {test.replace('<answer>', 'answers[1]')} "
+        f"ELSE list_bool_or(list_transform(answers, lambda answer: {test.replace('<answer>', 'answer')})) END"
+    )
+
+
+class ExactMatch(SqlMetric):
+    """The output equals an expected answer, but for outer whitespace and Unicode composition."""
+
+    metric = "exact_match"
+
+    normalize: Literal["none", "squad"] = Field("none", description="`squad` also drops case, punctuation and articles")
+    ignore_case: bool = False
+
+    def needs(self) -> Sequence[str]:
+        return ("expected",)
+
+    def sql(self) -> str:
+        output, answer = (comparable(stripped(text), self.ignore_case) for text in ("output", "<answer>"))
+        # A list can also be the answer itself.
+        whole = f'"{flag_of("expected")}" AND {stripped("output")} = expected'
+        return f"({any_answer(f'{output} = {answer}')}) OR ({whole})"
+
+    def score(self, batch: Batch) -> Scores:
+        if self.normalize == "none":
+            return super().score(batch)
+        return score_rows(
+            batch,
+            ("output", "answers"),
+            lambda output, answers: squad_words(output) in map(squad_words, answers),
+        )
+
+
+class Contains(SqlMetric):
+    """The output holds `value`, or without one, an expected answer."""
+
+    metric = "contains"
+
+    value: Name | None = None
+    ignore_case: bool = False
+    whole_word: bool = Field(False, description='"7" is not found in "17", nor "cat" in "category"')
+
+    def needs(self) -> Sequence[str]:
+        return ("expected",) if self.value is None else ()
+
+    def sql(self) -> str:
+        output = comparable("output", self.ignore_case)
+        if self.value is not None:
+            return f"contains({output}, {comparable(literal(self.value), self.ignore_case)})"
+        answer = stripped("<answer>")
+        # Every text holds the empty one, so an empty answer is found only in an empty output.
+        found = f"contains({output}, {comparable(answer, self.ignore_case)})"
+        return any_answer(f"CASE WHEN {answer} = '' THEN {stripped('output')} = '' ELSE {found} END")
+
+    def score(self, batch: Batch) -> Scores:
+        if not self.whole_word:
+            return super().score(batch)
+        if self.value is not None:
+            return score_rows(batch, ("output",), lambda output: self._has_word(output, [self.value or ""]))
+        return score_rows(batch, ("output", "answers"), self._has_word)
+
+    def _has_word(self, output: str, answers: list[str]) -> bool:
+        output = normalize("NFC", output)
+        words = [re.escape(normalize("NFC", answer.strip())) for answer in answers if answer.strip()]
+        if not words:
+            return not output.strip()
+        # A decimal point or thousands comma between digits does not end a word.
+        pattern = rf"(?<!\w)(?!(?<=\d[.,])\d)(?:{'|'.join(words)})(?!\w)(?!(?<=\d)[.,]\d)"
+        return re.search(pattern, output, re.IGNORECASE if self.ignore_case else 0) is not None
+
+
+class Regex(Metric):
+    """A Python regular expression is found in the output."""
+
+    metric = "regex"
+
+    pattern: PatternText
+    ignore_case: bool = False
+
+    def score(self, batch: Batch) -> Scores:
+        scores, fast = Scores.blank(len(batch)), np.zeros(len(batch), np.bool_)
+        if translated := as_re2(self.pattern, self.ignore_case):
+            try:
+                scores = Scores.of(batch.select(f"regexp_matches(output, {literal(translated)})"))
+                fast = np.array(pc.string_is_ascii(batch.table["output"]))
+            except duckdb.InvalidInputException:
+                pass  # RE2 refuses some large repeats that Python takes.
+        slow = score_rows(batch.where(~fast), ("output",), Pattern(self.pattern, self.ignore_case).found_in)
+        scores.fill(~fast, slow)
+        return scores
+
+
+class TokenF1(RowMetric):
+    """The harmonic mean of precision and recall over words, against the best expected answer."""
+
+    metric = "token_f1"
+    scale = SHARE
+
+    normalize: Literal["squad", "none"] = Field("squad", description="`none` only splits at whitespace")
+
+    def needs(self) -> Sequence[str]:
+        return ("expected",)
+
+    def columns(self) -> Sequence[str]:
+        return ("output", "answers")
+
+    def score_row(self, output: str, answers: list[str]) -> float:
+        got = self._words(output)
+        best = 0.0
+        for answer in answers:
+            wanted = self._words(answer)
+            if shared := (got & wanted).total():
+                best = max(best, 2 * shared / (got.total() + wanted.total()))
+            elif output.strip().lower() == answer.strip().lower():
+                # An answer such as "A" has no words left under SQuAD's rule, and is still right.
+                best = 1.0
+        return best
+
+    def _words(self, text: str) -> Counter[str]:
+        return Counter(squad_words(text) if self.normalize == "squad" else normalize("NFC", text).split())

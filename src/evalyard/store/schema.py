@@ -1,0 +1,111 @@
+"""The fixed schema of every stored table. One file with another type would break all history queries."""
+
+from dataclasses import fields
+from datetime import datetime
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+import pyarrow as pa
+
+from evalyard.database import identifier
+from evalyard.records import Comparison, DatasetInfo, Gate, Run, Summary, TargetInfo
+
+FORMAT_VERSION = 1
+
+TEXT, WHOLE, REAL, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+MOMENT = pa.timestamp("us", tz="UTC")
+
+CASES = pa.schema(
+    {
+        "run_id": TEXT,
+        "dataset_id": TEXT,
+        "row_id": TEXT,
+        "position": WHOLE,
+        "cluster": TEXT,
+        "input": TEXT,
+        "expected": TEXT,
+        "context": TEXT,
+        "fields": TEXT,
+        "input_is_json": FLAG,
+        "expected_is_json": FLAG,
+        "context_is_json": FLAG,
+    }
+)
+OUTPUTS = pa.schema(
+    {
+        "run_id": TEXT,
+        "target_id": TEXT,
+        "row_id": TEXT,
+        "repeat": WHOLE,
+        "status": TEXT,
+        "output": TEXT,
+        "error": TEXT,
+        "finish_reason": TEXT,
+        "attempts": WHOLE,
+        "latency_ms": REAL,
+        "ttft_ms": REAL,
+        "input_tokens": WHOLE,
+        "output_tokens": WHOLE,
+        "cost_usd": REAL,
+        "model": TEXT,
+        "raw": TEXT,
+        "position": WHOLE,
+    }
+)
+SCORES = pa.schema(
+    {
+        "run_id": TEXT,
+        "target_id": TEXT,
+        "row_id": TEXT,
+        "repeat": WHOLE,
+        "metric": TEXT,
+        "status": TEXT,
+        "value": REAL,
+        "reason": TEXT,
+        "extracted": TEXT,
+        "statistics": pa.list_(REAL),
+        "position": WHOLE,
+    }
+)
+
+# Tables with a file per dataset or target, in a folder of the table's name.
+ROW_TABLES: dict[str, pa.Schema] = {"cases": CASES, "outputs": OUTPUTS, "scores": SCORES}
+# Tables with one file per run, and a row per record.
+RECORD_TABLES: dict[str, Any] = {
+    "runs": Run,
+    "datasets": DatasetInfo,
+    "targets": TargetInfo,
+    "summaries": Summary,
+    "gates": Gate,
+    "comparisons": Comparison,
+}
+
+_ARROW = {str: TEXT, int: WHOLE, float: REAL, bool: FLAG, datetime: MOMENT}
+_SQL = {TEXT: "VARCHAR", WHOLE: "BIGINT", REAL: "DOUBLE", FLAG: "BOOLEAN", MOMENT: "TIMESTAMPTZ"}
+
+
+def schema_of(table: str) -> pa.Schema:
+    if table in ROW_TABLES:
+        return ROW_TABLES[table]
+    return pa.schema({"run_id": TEXT} | {field.name: _arrow(field.type) for field in fields(RECORD_TABLES[table])})
+
+
+def select_list(schema: pa.Schema, **expressions: str) -> str:
+    """A SELECT list with exactly this schema. A column with no expression is NULL."""
+    return ", ".join(
+        f"CAST({expressions.get(field.name, 'NULL')} AS {_sql(field.type)}) AS {identifier(field.name)}"
+        for field in schema
+    )
+
+
+def _arrow(hint: Any) -> pa.DataType:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return _arrow(next(argument for argument in arguments if argument is not NoneType))
+    if origin is list:
+        return pa.list_(_arrow(arguments[0]))
+    return TEXT if origin is Literal else _ARROW[hint]
+
+
+def _sql(kind: pa.DataType) -> str:
+    return f"{_sql(kind.value_type)}[]" if pa.types.is_list(kind) else _SQL[kind]

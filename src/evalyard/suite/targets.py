@@ -1,0 +1,54 @@
+"""The keys that every target has, and those of saved outputs."""
+
+from typing import Literal
+
+from pydantic import Field
+from slugify import slugify
+
+from evalyard.errors import InputError
+from evalyard.suite.datasets import DatasetSpec
+from evalyard.suite.document import Block
+from evalyard.suite.evaluation import Evaluation
+from evalyard.suite.section import Name, OneOrMany, PathText, Section
+
+
+class TargetSpec(Section):
+    neighbours = ("config",)
+
+    id: Name
+    name: Name | None = None
+    type: str
+    dataset: DatasetSpec | None = None
+    evaluation: Evaluation | None = None
+
+
+class StaticSpec(TargetSpec):
+    type: Literal["static"]
+    output_file: OneOrMany[Name] = Field(min_length=1)
+    output_path: PathText | None = None
+    id_field: PathText | None = None
+    repeat_field: PathText | None = None
+    join: Literal["id", "row_number", "line"] = "id"
+    model: Name | None = None
+
+
+def flatten(block: Block) -> Block:
+    """A target's keys in one block, whether they were written flat or under `config`, with its id."""
+    flat = block.only(block.keys() - {"config"})
+    config = block.get("config") or Block(block.where)
+    if not isinstance(config, Block):
+        raise InputError('"config" must be a block of keys.', block.at("config"))
+    for key, value in config.items():
+        if key in flat:
+            raise InputError(f'"{key}" is set both here and on line {flat.lines[key]}. Keep one.', config.at(key))
+        flat.put(key, value, config.at(key))
+    if flat.get("id") is None:
+        slug = (
+            slugify(flat["name"], allow_unicode=True, replacements=[("'", ""), ("’", "")])
+            if isinstance(flat.get("name"), str)
+            else ""
+        )
+        if not slug:
+            raise InputError('this target needs an "id", or a "name" to make one from.', block.where)
+        flat.put("id", slug, flat.at("name"))
+    return flat

@@ -1,0 +1,165 @@
+"""Saved outputs, joined to the dataset by id."""
+
+import glob
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evalyard.database import first_column, literal, one_row
+from evalyard.errors import InputError, Where, counted, listing, shown
+from evalyard.formats.text import require_file
+from evalyard.records import SAMPLE_SIZE, TargetInfo
+from evalyard.suite.section import beside
+from evalyard.suite.targets import StaticSpec
+from evalyard.targets.base import Job, Target
+from evalyard.targets.saved_lines import SavedLines, open_lines
+
+
+@dataclass(frozen=True)
+class _Survey:
+    files: list[SavedLines]
+    trials: list[int]
+    n_unknown: int
+    unknown_sample: list[str]
+
+
+class StaticTarget(Target):
+    def __init__(self, spec: StaticSpec) -> None:
+        self.spec = spec
+        self.paths = list(dict.fromkeys(path for pattern in spec.output_file for path in self._expand(pattern)))
+
+    def check(self, job: Job) -> None:
+        self._survey(job)
+
+    def produce(self, job: Job) -> TargetInfo:
+        job.progress.begin("joining")
+        survey = self._survey(job)
+        same_row = {
+            "id": "f.row_id = w.row_id",
+            "row_number": "f.row_id = w.position::VARCHAR",
+            "line": "f.line = w.position",
+        }[self.spec.join]
+        job.write_outputs(_union(survey.files, "outputs"), f"{same_row} AND f.repeat = w.repeat", str(survey.trials))
+        return replace(
+            job.target,
+            model=self.spec.model,
+            repeats=len(survey.trials),
+            n_unknown=survey.n_unknown,
+            unknown_sample=survey.unknown_sample,
+            output_field=next((lines.output_field for lines in survey.files if lines.output_field), None),
+        )
+
+    def _expand(self, pattern: str) -> list[Path]:
+        where = self.spec.at("output_file")
+        path = beside(where, pattern)
+        if path.exists() or not glob.has_magic(pattern):
+            require_file(path, "The output file", where)
+            return [path]
+        folder = beside(where, ".")
+        matches = sorted(glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True))  # noqa: PTH207
+        files = [file for match in matches if (file := beside(where, match)).is_file()]
+        if not files:
+            raise InputError(f"no file matches {shown(path)}. Put the outputs there, or mend the pattern.", where)
+        return files
+
+    def _survey(self, job: Job) -> _Survey:
+        """Check the files' ids against each other and against the dataset's."""
+        info, where = job.dataset.info, self.spec.at("output_file")
+        if info.id_column is None and self.spec.join == "id":
+            raise InputError(
+                f'{Path(info.source).name} has no "id" column to join saved outputs on. Add one, or name it with '
+                'columns: {id: NAME}.\nElse say how they line up: "join: line" (the same order), or '
+                '"join: row_number" (their ids count the rows from 1).',
+                where,
+            )
+        opened = [open_lines(job.con, path, job.draft.scratch, self.spec, info.id_column) for path in self.paths]
+        files = [lines for lines in opened if lines]
+        if not files:
+            raise InputError(f"there are no lines in {listing(map(shown, self.paths))}. Check the export.", where)
+        if self.spec.join == "line":
+            self._check_lengths(job, files)
+            return _Survey(files, [0], 0, [])
+
+        job.con.execute(f"CREATE OR REPLACE TEMP TABLE saved AS FROM {_union(files, 'keys')}")
+        self._refuse(job, files, "row_id IS NULL", "this line has no id. Give it one, or remove it.")
+        whole = "coalesce(regexp_full_match(trial, '-?\\d{1,18}'), false)"
+        if field := self.spec.repeat_field:
+            self._refuse(job, files, f"NOT {whole}", f'"{field}" must be a whole number that counts the trials.')
+        if self.spec.join == "row_number":
+            self._refuse(job, files, "row_id = '0'", 'rows count from 1, and this id is 0. Use "join: line", or add 1.')
+        self._refuse_duplicates(job, files)
+
+        key = "row_id" if self.spec.join == "id" else "position::VARCHAR"
+        ids = f"(SELECT {key} AS row_id FROM {job.dataset.relation})"
+        job.con.execute(f"CREATE OR REPLACE TEMP TABLE unknown AS FROM saved ANTI JOIN {ids} USING (row_id)")
+        lines, n_unknown = one_row(job.con, "SELECT count(*), count(DISTINCT row_id) FROM unknown")
+        sample = first_column(job.con, f"SELECT row_id FROM unknown GROUP BY 1 ORDER BY min(line) LIMIT {SAMPLE_SIZE}")
+        if lines == sum(each.rows.count for each in files):
+            theirs = first_column(job.con, f"FROM {ids} LIMIT {SAMPLE_SIZE}")
+            raise InputError(
+                f"none of the ids in {listing(map(shown, self.paths), 3)} is in {Path(info.source).name}.\n"
+                f"The outputs have: {listing(sample)}. The dataset has: {listing(theirs)}.\n"
+                'Check that they belong together, or name another field with "id_field".',
+                where,
+            )
+        survey = _Survey(files, self._trials(job), n_unknown, sample)
+        job.con.execute("DROP TABLE saved; DROP TABLE unknown")
+        return survey
+
+    def _check_lengths(self, job: Job, files: list[SavedLines]) -> None:
+        lines, rows = sum(each.rows.count for each in files), job.dataset.info.n_rows
+        if self.spec.repeat_field:
+            raise InputError(
+                '"join: line" gives each row one line, so it takes no "repeat_field".', self.spec.at("join")
+            )
+        if lines != rows:
+            raise InputError(
+                f'"join: line" needs a line for every row, but there are {counted(lines, "line")} for '
+                f"{counted(rows, 'row')}. Give both sides ids, and join on those.",
+                self.spec.at("join"),
+            )
+
+    def _refuse(self, job: Job, files: list[SavedLines], condition: str, message: str) -> None:
+        if places := _places(job, files, condition, 1):
+            raise InputError(message, places[0])
+
+    def _refuse_duplicates(self, job: Job, files: list[SavedLines]) -> None:
+        repeated = job.con.sql(
+            "SELECT row_id, trial::BIGINT FROM saved GROUP BY ALL HAVING count(*) > 1 ORDER BY min(line) LIMIT 1"
+        ).fetchall()
+        if repeated:
+            [(row_id, trial)] = repeated
+            first, second = _places(job, files, f"row_id = {literal(row_id)} AND trial::BIGINT = {trial}", 2)
+            field = self.spec.repeat_field
+            what = f'id "{row_id}" with {field} {trial}' if field else f'id "{row_id}"'
+            remedy = "" if field else ' If they are trials, name the field that numbers them with "repeat_field".'
+            earlier = f"on line {first.line}" if first.file == second.file else f"at {first}"
+            raise InputError(f"{what} is already {earlier}. Keep one of the two.{remedy}", second)
+
+    def _trials(self, job: Job) -> list[int]:
+        """Every row is held to every trial, so a trial that was lost counts as missing."""
+        if not self.spec.repeat_field:
+            return [0]
+        known = "saved ANTI JOIN unknown USING (line)"
+        trials = first_column(job.con, f"SELECT DISTINCT trial::BIGINT FROM {known} ORDER BY 1")
+        [most] = one_row(job.con, f"SELECT max(lines) FROM (SELECT count(*) AS lines FROM {known} GROUP BY row_id)")
+        if len(trials) > 2 * most:
+            raise InputError(
+                f'"{self.spec.repeat_field}" has {len(trials):,} different values, but no id has over '
+                f"{counted(most, 'line')}. It must number each row's trials alike: 0, 1, 2 and so on.",
+                self.spec.at("repeat_field"),
+            )
+        return trials
+
+
+def _union(files: list[SavedLines], relation: str) -> str:
+    """All the files' rows, with `line` counting through them in order."""
+    selects, before = [], 0
+    for index, lines in enumerate(files):
+        selects.append(f"SELECT *, {index} AS file, {before} + ordinality AS line FROM {getattr(lines, relation)}")
+        before += lines.rows.count
+    return f"({' UNION ALL '.join(selects)})"
+
+
+def _places(job: Job, files: list[SavedLines], condition: str, most: int) -> list[Where]:
+    found = job.con.sql(f"SELECT file, ordinality FROM saved WHERE {condition} ORDER BY line LIMIT {most}")
+    return [files[file].rows.where(ordinal) for file, ordinal in found.fetchall()]

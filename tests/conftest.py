@@ -1,0 +1,47 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.needs import require
+from tests.support.prefect_server import stock_server
+from tests.support.project import REPOSITORY, UserProject
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """Keep the developer's store and Prefect server out of every test."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("PREFECT_", "EVALYARD_"))]:
+            patch.delenv(name)
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-home")))
+        patch.setenv("EVALYARD_DEBUG", "1")
+        yield
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return UserProject(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = REPOSITORY.parent / "shared" / "data"
+    require(folder.is_dir(), "the public data in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prefect_server(own_environment, tmp_path_factory):
+    with stock_server(tmp_path_factory.mktemp("server-home")) as api:
+        yield api
+
+
+@pytest.fixture
+def prefect_api(prefect_server, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server.url)
+    return prefect_server

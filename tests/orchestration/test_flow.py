@@ -1,0 +1,121 @@
+import os
+import signal
+import sqlite3
+import time
+from contextlib import closing
+
+import psutil
+import pytest
+from pytest import approx
+
+from tests.support.needs import eventually
+from tests.support.prefect_server import free_port
+from tests.support.public import gsm8k
+
+
+def recorded(query):
+    with closing(sqlite3.connect(f"{os.environ['PREFECT_HOME']}/prefect.db")) as con:
+        return con.execute(query).fetchall()
+
+
+def test_gsm8k_on_a_configured_server(project, shared, prefect_api):
+    project.suite(**gsm8k(shared, gpt="gpt", claude="october"))
+    done = project.process("run", "suite.yaml")
+    assert (done.code, done.err) == (0, "")
+    assert "1,269/1,319" in done.out
+    assert "1,275/1,319" in done.out
+    assert "13 rows only A, 19 only B (p = 0.377)" in done.out
+    ends = [each[end] for each in project.latest("summaries") for end in ("ci_low", "ci_high")]
+    assert ends == approx([0.95037, 0.97113, 0.95552, 0.97506], abs=1e-5)
+    [flow_run_id] = project.column("runs", "flow_run_id")
+    tasks = sorted((task["name"], task["state_type"]) for task in prefect_api.tasks(flow_run_id))
+    assert tasks == [("claude", "COMPLETED"), ("gpt", "COMPLETED")]
+    assert prefect_api.flow_run(flow_run_id)["state_type"] == "COMPLETED"
+
+
+def test_a_failed_gate_or_task_fails_the_flow(project, prefect_api):
+    project.rows(["x"], a=["y"])
+    project.suite(
+        name="gated {x}",
+        metrics=[{"metric": "exact_match", "threshold": 1}],
+        targets=[{"id": "{a}", "output_file": "a.jsonl"}],
+    )
+    assert project.process("run", "suite.yaml").code == 1
+    project.write("a.jsonl", "not JSON")
+    project.process("run", "suite.yaml").refused("a.jsonl:1: not valid JSON")
+    runs = prefect_api.post("flow_runs/filter", flow_runs={"name": {"any_": ["gated {x}"]}}, sort="START_TIME_ASC")
+    assert [(run["state_type"], run["state_name"]) for run in runs] == [
+        ("FAILED", "GateFailed"),
+        ("FAILED", "NoVerdict"),
+    ]
+    assert [(task["name"], task["state_type"]) for task in prefect_api.tasks(runs[1]["id"])] == [("{a}", "FAILED")]
+
+
+def test_a_server_named_in_prefects_own_settings_is_used(project, prefect_server):
+    project.rows(["x"], a=["x"])
+    project.write("prefect.toml", f'[api]\nurl = "{prefect_server.url}"\n')
+    assert project.process("run", project.suite()).code == 0
+    assert prefect_server.flow_run(project.column("runs", "flow_run_id")[0])["state_type"] == "COMPLETED"
+
+
+def test_a_server_that_is_down_is_named(project, monkeypatch):
+    project.rows(["x"], a=["x"])
+    monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
+    project.process("run", project.suite()).refused("does not answer", "--direct")
+
+
+def test_embedded_servers_share_a_lasting_database_and_need_no_proxy(project, monkeypatch):
+    project.rows(["x"], a=["x"], b=["y"])
+    project.suite(name="twice", targets=["a", "b"])
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.delenv("no_proxy", raising=False)
+    processes = [project.start("run", "suite.yaml") for _ in range(2)]
+    assert [(process.communicate()[1], process.returncode) for process in processes] == [("", 0)] * 2
+    tasks = recorded(
+        "SELECT t.name, t.state_type FROM task_run t JOIN flow_run f ON f.id = t.flow_run_id WHERE f.name = 'twice'"
+    )
+    assert sorted(tasks) == [("a", "COMPLETED")] * 2 + [("b", "COMPLETED")] * 2
+
+
+def alive(processes):
+    return [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.parametrize(
+    ("options", "number", "seconds_per_row"),
+    [
+        (["--direct"], signal.SIGINT, 600),
+        (["--direct"], signal.SIGTERM, 0.05),
+        ([], signal.SIGINT, 0.05),
+        ([], signal.SIGTERM, 600),
+        ([], signal.SIGKILL, 600),
+        ([], signal.SIGINT, None),
+    ],
+)
+def test_a_signal_ends_the_run_and_leaves_no_process(project, options, number, seconds_per_row):
+    project.rows(["x"] * 5000, a=["x"] * 5000)
+    project.metrics(f"""
+        import pathlib, time
+        @evalyard.metric
+        def slow(output):
+            pathlib.Path("started").touch()
+            time.sleep({seconds_per_row})
+    """)
+    name = f"stopped by {number} {seconds_per_row}"
+    with project.start("run", project.suite(metrics=["slow"], name=name), *options, start_new_session=True) as process:
+        # With no time per row, the signal comes while the server is still starting.
+        eventually((project.path / "started").exists if seconds_per_row else psutil.Process(process.pid).children)
+        children = psutil.Process(process.pid).children(recursive=True)
+        assert bool(children) == (not options)
+        sent = time.monotonic()
+        os.killpg(process.pid, number)
+        _, err = process.communicate(timeout=3)
+        eventually(lambda: not alive(children), sent + 3 - time.monotonic())
+    if number != signal.SIGKILL:
+        assert (process.returncode, err) == (2, "Interrupted.\n")
+    if not options and seconds_per_row == 0.05:
+        assert recorded(f"SELECT state_type FROM flow_run WHERE name = '{name}'") == [("CANCELLED",)]
+    assert project.sql("FROM runs") == []
+    project.run(metrics=["exact_match"])
+    assert not list(project.path.glob("data/store/unfinished/*"))

@@ -1,0 +1,18 @@
+import os
+import time
+
+import pytest
+
+
+def require(present, what):
+    """Skip where something outside the repository is absent; in CI, that is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,74 @@
+"""A stock Prefect server, and its REST API."""
+
+import os
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import httpx
+import psutil
+
+from tests.support.needs import eventually
+
+QUIET = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@dataclass
+class PrefectApi:
+    url: str
+
+    def post(self, path, **body):
+        return httpx.post(f"{self.url}/{path}", json=body, timeout=30).raise_for_status().json()
+
+    def flow_run(self, flow_run_id):
+        return httpx.get(f"{self.url}/flow_runs/{flow_run_id}", timeout=30).raise_for_status().json()
+
+    def tasks(self, flow_run_id):
+        return self.post("task_runs/filter", flow_runs={"id": {"any_": [flow_run_id]}})
+
+    def is_up(self):
+        try:
+            return httpx.get(f"{self.url}/health").is_success
+        except httpx.TransportError:
+            return False
+
+
+@contextmanager
+def background(command, **options):
+    """Run a process, and end it with all that it started."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, **quiet | options) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                for each in (*psutil.Process(process.pid).children(recursive=True), process):
+                    each.kill()
+
+
+@contextmanager
+def stock_server(home):
+    port = free_port()
+    command = [
+        sys.executable,
+        "-m",
+        "prefect",
+        "server",
+        "start",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--no-ui",
+    ]
+    with background(command, env=os.environ | QUIET | {"PREFECT_HOME": str(home)}):
+        api = PrefectApi(f"http://127.0.0.1:{port}/api")
+        eventually(api.is_up, 120)
+        yield api

@@ -1,0 +1,108 @@
+"""A user's project folder, driven through the command line."""
+
+import io
+import json
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from textwrap import dedent
+
+import yaml
+
+from evalyard.cli import run_command
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+EVALYARD = [sys.executable, "-m", "evalyard"]
+
+
+@dataclass
+class Done:
+    code: int
+    out: str
+    err: str
+
+    def refused(self, *phrases):
+        assert self.code == 2, self.out + self.err
+        assert "Unexpected" not in self.err
+        assert "Traceback" not in self.err
+        for phrase in phrases:
+            assert phrase in self.err
+
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+@dataclass
+class UserProject:
+    path: Path
+
+    def write(self, name, content):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, list):
+            content = "".join(json.dumps(row) + "\n" for row in content)
+        elif isinstance(content, dict):
+            content = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return file
+
+    def metrics(self, source):
+        self.write("metrics/own.py", "import evalyard\n" + dedent(source))
+
+    def cli(self, *arguments):
+        out, err = io.StringIO(), io.StringIO()
+        with redirect_stdout(out), redirect_stderr(err):
+            code = run_command([str(argument) for argument in arguments])
+        return Done(code, out.getvalue(), err.getvalue())
+
+    def start(self, *arguments, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([*EVALYARD, *map(str, arguments)], cwd=self.path, **pipes | options)
+
+    def process(self, *arguments, **options):
+        with self.start(*arguments, **options) as process:
+            out, err = process.communicate(timeout=240)
+        return Done(process.returncode, out, err)
+
+    def suite(self, metrics=("exact_match",), targets=("a",), dataset="rows.jsonl", extract=None, **keys):
+        """Write suite.yaml. A target given by name reads NAME.jsonl; a dict is static unless it says otherwise."""
+        specs = [{"id": each, "output_file": f"{each}.jsonl"} if isinstance(each, str) else each for each in targets]
+        specs = [{"id": "a"} | ({"type": "static"} if "output_file" in spec else {}) | spec for spec in specs]
+        evaluation = {"metrics": list(metrics)} | ({"extract": extract} if extract else {})
+        dataset = str(dataset) if isinstance(dataset, Path) else dataset
+        return self.write(
+            "suite.yaml", {"name": "s", "dataset": dataset, "evaluation": evaluation, "targets": specs} | keys
+        )
+
+    def run(self, *arguments, **suite):
+        if suite or not (self.path / "suite.yaml").exists():
+            self.suite(**suite)
+        return self.cli("run", "suite.yaml", "--direct", *arguments)
+
+    def rows(self, expected, **outputs):
+        """Write rows.jsonl with ids from 1, and a file per target. An output of None is left out."""
+        self.write("rows.jsonl", [{"id": n, "input": f"q{n}", "expected": e} for n, e in enumerate(expected, 1)])
+        for name, texts in outputs.items():
+            lines = [{"id": n, "response": text} for n, text in enumerate(texts, 1) if text is not None]
+            self.write(f"{name}.jsonl", lines)
+
+    def sql(self, query):
+        return self.cli("sql", query, "--format", "json").json()
+
+    def latest(self, view, order=""):
+        newest = "(SELECT run_id FROM runs ORDER BY finished_at DESC LIMIT 1)"
+        order = order or ("target_id, position, repeat" if view in ("outputs", "scores") else "")
+        return self.sql(f"FROM {view} WHERE run_id = {newest} {order and 'ORDER BY ' + order}")
+
+    def column(self, view, name):
+        return [row[name] for row in self.latest(view)]
+
+    def score(self, metric, expected, outputs, **suite):
+        """The value that a metric gives each output."""
+        self.rows(expected, a=outputs)
+        done = self.run(metrics=[metric], **suite)
+        assert not done.err
+        return self.column("scores", "value")
