@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -26,6 +27,15 @@ def own_environment(tmp_path_factory):
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return UserProject(tmp_path)
+
+
+@pytest.fixture
+def example(project):
+    """A copy of the repository's own Prefect project, with an empty store."""
+    for name in ("flows", "tasks", "metrics", "data"):
+        shutil.copytree(REPOSITORY / name, project.path / name, ignore=shutil.ignore_patterns("store", "*-batch*"))
+    shutil.copy(REPOSITORY / "prefect.yaml", project.path)
+    return project
 
 
 @pytest.fixture(scope="session")

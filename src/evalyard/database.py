@@ -1,7 +1,8 @@
 """In-memory DuckDB connections, and the quoting that keeps users' text out of SQL."""
 
 import glob
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -62,12 +63,16 @@ def first_column(con: Connection, query: str) -> list[Any]:
     return [row[0] for row in con.sql(query).fetchall()]
 
 
-def write_parquet(con: Connection, query: str, path: Path) -> None:
-    """Stream a query to a file. The right side of each join is held in memory, so put the small one there."""
+@contextmanager
+def as_written(con: Connection) -> Iterator[None]:
+    """Plan joins as they are written: the right side is held in memory, and the left streams past it."""
     # DuckDB sizes tables by row count, and would hold a million long outputs to look up a million short ids.
     # With statistics it would also mark columns NOT NULL in some files only, and the schema is to be fixed.
     con.execute("SET disabled_optimizers = 'join_order,build_side_probe_side,statistics_propagation'")
-    try:
+    yield
+    con.execute("RESET disabled_optimizers")
+
+
+def write_parquet(con: Connection, query: str, path: Path) -> None:
+    with as_written(con):
         con.sql(query).write_parquet(str(path))
-    finally:
-        con.execute("RESET disabled_optimizers")

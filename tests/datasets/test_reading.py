@@ -134,7 +134,7 @@ def test_roles(project):
         ("r.parquet", "id,expected\n", ["not a readable Parquet file"]),
         (
             "r.jsonl.gz",
-            gzip.compress(b'{"id": 1, "expected": "a"}\n' * 99)[:-12],
+            gzip.compress(b'{"id": 1, "expected": "a"}\n' * 99, mtime=0)[:-12],
             ["r.jsonl.gz: cannot be read"],
         ),
         ("r.txt", "x", ["must end in"]),

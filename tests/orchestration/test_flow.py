@@ -1,6 +1,8 @@
 import os
 import signal
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -119,3 +121,10 @@ def test_a_signal_ends_the_run_and_leaves_no_process(project, options, number, s
     assert project.sql("FROM runs") == []
     project.run(metrics=["exact_match"])
     assert not list(project.path.glob("data/store/unfinished/*"))
+
+
+def test_the_projects_flow_publishes_the_summary(example, prefect_api):
+    subprocess.run([sys.executable, "-c", "from flows.evaluate import evaluate; evaluate()"], check=True)
+    [flow_run_id] = example.column("runs", "flow_run_id")
+    [artifact] = prefect_api.post("artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run_id]}})
+    assert "smollm2 is better" in artifact["data"]

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evalyard.control import Control, Progress
-from evalyard.database import Connection, identifier, literal, one_row
+from evalyard.database import Connection, as_written, identifier, literal, one_row
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.errors import InputError, choices
 from evalyard.formats.text import well_formed
@@ -71,7 +71,7 @@ def score_target(
     progress.begin("scoring", rows)
     path = dataset.folder.path / "scores" / target.file
     repeated = ["run_id", "target_id", "repeat", "metric", "status", "value", "reason"]
-    with pq.ParquetWriter(path, SCORES, use_dictionary=repeated) as writer, con.cursor() as metric_con:
+    with pq.ParquetWriter(path, SCORES, use_dictionary=repeated) as writer, con.cursor() as metric_con, as_written(con):
         if not scorers:
             return
         # At least twenty batches, where there are rows enough, keep the progress bar moving.

@@ -58,14 +58,14 @@ class ExactMatch(SqlMetric):
         return ("expected",)
 
     def sql(self) -> str:
-        output, answer = (comparable(stripped(text), self.ignore_case) for text in ("output", "<answer>"))
+        output, answer = (comparable(text, self.ignore_case) for text in ("output", stripped("<answer>")))
         # A list can also be the answer itself.
-        whole = f'"{flag_of("expected")}" AND {stripped("output")} = expected'
+        whole = f'"{flag_of("expected")}" AND output = expected'
         return f"({any_answer(f'{output} = {answer}')}) OR ({whole})"
 
     def score(self, batch: Batch) -> Scores:
         if self.normalize == "none":
-            return super().score(batch)
+            return super().score(batch.with_output(pc.utf8_trim_whitespace(batch.table["output"])))
         return score_rows(
             batch,
             ("output", "answers"),
