@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench install model
 
 demo: install
 	$(BIN)/evalyard run data/suites/demo.yaml
@@ -18,6 +18,14 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/offline.py
+
+# Serves a small real model to the tests that need one. PyTorch stays out of the main environment.
+model: .venv-model/.installed
+
+.venv-model/.installed:
+	$(PYTHON) -m venv .venv-model
+	.venv-model/bin/pip install --quiet torch==2.13.0 'transformers[serving]>=5.27,<6'
+	touch $@
 
 install: $(VENV)/.installed
 

@@ -16,6 +16,6 @@ def evaluate(suite: str = "data/suites/demo.yaml", limit: int | None = None) -> 
         suite: The suite file, from the project's folder.
         limit: Evaluate only the first rows.
     """
-    result = run_in_flow(Request(suite=Path(suite).absolute(), limit=limit))
+    result = run_in_flow(Request(suite=Path(suite), limit=limit))
     publish_summary(result)
     return final_state(result)

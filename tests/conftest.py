@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.app import App, real_model
 from tests.support.needs import require
 from tests.support.prefect_server import stock_server
 from tests.support.project import REPOSITORY, UserProject
@@ -16,7 +17,9 @@ settings.load_profile("seeded")
 def own_environment(tmp_path_factory):
     """Keep the developer's store and Prefect server out of every test."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("PREFECT_", "EVALYARD_"))]:
+        for name in [
+            name for name in os.environ if name.startswith(("PREFECT_", "EVALYARD_")) or name.lower().endswith("_proxy")
+        ]:
             patch.delenv(name)
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-home")))
         patch.setenv("EVALYARD_DEBUG", "1")
@@ -32,7 +35,7 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def example(project):
     """A copy of the repository's own Prefect project, with an empty store."""
-    for name in ("flows", "tasks", "metrics", "data"):
+    for name in ("flows", "tasks", "metrics", "data", "examples"):
         shutil.copytree(REPOSITORY / name, project.path / name, ignore=shutil.ignore_patterns("store", "*-batch*"))
     shutil.copy(REPOSITORY / "prefect.yaml", project.path)
     return project
@@ -55,3 +58,21 @@ def prefect_server(own_environment, tmp_path_factory):
 def prefect_api(prefect_server, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", prefect_server.url)
     return prefect_server
+
+
+@pytest.fixture
+def app():
+    with App() as running:
+        yield running
+
+
+@pytest.fixture
+def other_app():
+    with App() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def model_url():
+    with real_model() as url:
+        yield url

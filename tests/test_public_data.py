@@ -44,6 +44,7 @@ def test_tau_trials_are_clustered_by_task(project, shared):
     project.run(dataset=shared / "tau-airline/dataset.jsonl", metrics=["reward"], targets=[target])
     [summary] = project.latest("summaries")
     assert (summary["value"], summary["n"], summary["method"]) == (0.42, 200, "clustered wilson")
+    assert project.column("pass_k", "all_pass") == approx([0.420, 0.273, 0.220, 0.200], abs=5e-4)
     assert summary["std_error"] == approx(0.052, abs=5e-4)
 
 

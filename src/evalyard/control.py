@@ -24,6 +24,8 @@ class Progress:
 @dataclass
 class Control:
     progress: dict[str, Progress] = field(default_factory=dict)
+    # The run's id, while it has a journal and is not yet published.
+    resumable: str | None = None
     _stopped: threading.Event = field(default_factory=threading.Event)
     _aborts: list[Callable[[], object]] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -31,6 +33,10 @@ class Control:
     @property
     def stopped(self) -> bool:
         return self._stopped.is_set()
+
+    @property
+    def way_on(self) -> str:
+        return f"\nFinished rows are kept. To go on: evalyard resume {self.resumable}" if self.resumable else ""
 
     def stop(self) -> None:
         self._stopped.set()

@@ -40,6 +40,10 @@ class Interrupted(EvalyardError):
     """The run was asked to stop."""
 
 
+class StoppedEarly(EvalyardError):
+    """More calls would be wasted or over budget. The message is the cause and its remedy."""
+
+
 class NotApplicable(Exception):
     """Raised by a metric for a row that it has nothing to say about. The argument is the reason."""
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 Verdict = Literal["passed", "failed", "no_verdict"]
 OutputStatus = Literal["ok", "error", "missing", "skipped"]
@@ -22,7 +22,14 @@ class Reply:
     finish_reason: FinishReason | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    # Both are part of `input_tokens`, at other prices.
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cost_usd: float | None = None
     model: str | None = None
+    contexts: list[Any] | None = None
+    # Each has `name` and `arguments`.
+    tool_calls: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +42,11 @@ class Run:
     finished_at: datetime
     git_sha: str | None
     reason: str
+    # A target stopped early, and `resume` can finish the work.
+    unfinished: bool
     parent_run_id: str | None
+    # The options that the run was started with, as JSON.
+    request: str
     row_limit: int | None
     suite_file: str
     suite_hash: str
@@ -88,6 +99,12 @@ class TargetInfo:
     columns_used: list[str] = field(default_factory=list)
     # The field that was cut from `raw` because `output` already holds it.
     output_field: str | None = None
+    # Why it stopped early, if it did.
+    stopped: str | None = None
+    # Changes when the target would be asked something else.
+    target_hash: str | None = None
+    latency_p50_ms: float | None = None
+    latency_p95_ms: float | None = None
     file: str
 
 
@@ -125,6 +142,22 @@ class Summary:
     def is_share(self) -> bool:
         """Whether the figure reads as a percentage."""
         return (self.range_low, self.range_high) == (0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PassK:
+    """With repeats: the chance that at least one of k tries at a row passes (pass@k), and that all do (pass^k)."""
+
+    target_id: str
+    metric: str
+    k: int
+    n: int
+    any_pass: float
+    any_low: float
+    any_high: float
+    all_pass: float
+    all_low: float
+    all_high: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,6 +216,7 @@ class RunResult:
     datasets: list[DatasetInfo]
     targets: list[TargetInfo]
     summaries: list[Summary]
+    pass_k: list[PassK]
     gates: list[Gate]
     comparisons: list[Comparison]
 

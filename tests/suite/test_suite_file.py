@@ -3,6 +3,8 @@ from textwrap import dedent
 
 import pytest
 
+from tests.support.app import completion
+
 GOOD = dedent("""\
     name: s
     dataset: rows.jsonl
@@ -16,6 +18,42 @@ GOOD = dedent("""\
         config:
           output_file: a.jsonl
 """)
+
+FORMS = """
+dataset: rows.jsonl
+datasets: {billing: billing.csv}
+base_url: URL
+concurrency: 16
+repeats: 1
+connectors:
+  local: {provider: openai, base_url: "URL/v1", api_key: "${env.LLM_KEY}"}
+evaluation: {metrics: [exact_match]}
+targets:
+  - {name: Saved, type: static, config: {output_file: a.jsonl, output_path: response}}
+  - id: short
+    type: prompt
+    config: {llm_connector_ref: local, model: m, system_message: "Be brief.", temperature: 0.2, max_tokens: 80}
+  - id: router
+    type: agent
+    config:
+      endpoint: /route
+      method: POST
+      request_template: {text: "{{input.content}}"}
+      headers: {Authorization: "Bearer {{secrets.ROUTER_KEY}}"}
+      response_path: topic.name
+      timeout_ms: 20000
+  - id: answerer
+    endpoint: /answer
+    dataset: {id: billing}
+    depends_on: {routed: router, topic: router.topic.name}
+    headers: {X-Topic: "{{ topic }}", X-Key: "${env.ANSWER_KEY}"}
+    request:
+      format: json
+      body: '{"q": "{{ question }}", "route": {{ routed }}}'
+    response_path: data.choices[0].message.content
+    retry_count: 2
+    retry_delay: 1.0
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -124,3 +162,20 @@ def test_a_targets_own_evaluation_and_dataset_replace_the_suites(project):
     found = [(each["target_id"], each["metric"], each["n"]) for each in project.latest("summaries")]
     assert found == [("a", "exact_match", 2), ("b", "contains", 1)]
     assert project.sql("SELECT count(*) AS n FROM outputs WHERE target_id = 'c'") == [{"n": 2}]
+
+
+def test_every_form_of_target_runs(project, app, monkeypatch):
+    for name in ("LLM_KEY", "ROUTER_KEY", "ANSWER_KEY"):
+        monkeypatch.setenv(name, f"value-of-{name}")
+    project.write("billing.csv", "id,question,expected\n1,Why?,x\n")
+    app.reply = lambda seen: completion("x") | {"topic": {"name": "bills"}, "data": completion("x")}
+    project.write("suite.yaml", FORMS.replace("URL", app.url))
+    done = project.run()
+    assert (done.code, done.err) == (0, "")
+    assert project.column("targets", "n_error") == [0] * 4
+    [answered] = [seen for seen in app.seen if seen.path == "/answer"]
+    assert (answered.headers["X-Topic"], answered.json["q"], answered.json["route"]["topic"]) == (
+        "bills",
+        "Why?",
+        {"name": "bills"},
+    )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
+import pyarrow.parquet as pq
 import yaml
 
 from evalyard.cli import run_command
@@ -88,6 +89,24 @@ class UserProject:
         for name, texts in outputs.items():
             lines = [{"id": n, "response": text} for n, text in enumerate(texts, 1) if text is not None]
             self.write(f"{name}.jsonl", lines)
+
+    def call(self, app, *arguments, metrics=("exact_match",), suite=None, **target):
+        """Run a suite whose one target is an HTTP app."""
+        keys = {"endpoint": "/", "response_path": "answer", "retry_delay": 0} | target
+        return self.run(*arguments, metrics=metrics, targets=[keys], **{"base_url": app.url} | (suite or {}))
+
+    def everything_stored(self, *folders):
+        """All that is in the store and these folders, with Parquet decoded."""
+        files = [
+            file
+            for folder in (self.path / "data/store", *folders)
+            for file in Path(folder).rglob("*")
+            if file.is_file()
+        ]
+        return "".join(
+            str(pq.read_table(file).to_pylist()) if file.suffix == ".parquet" else file.read_bytes().decode("latin-1")
+            for file in files
+        )
 
     def sql(self, query):
         return self.cli("sql", query, "--format", "json").json()

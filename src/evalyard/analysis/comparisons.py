@@ -56,6 +56,8 @@ def compare(con: Connection, a: Side, b: Side, metric: str, aggregates: Mapping[
         is_share=in_a.is_share and in_b.is_share,
         higher_is_better=in_a.higher_is_better,
     )
+    if stopped := [side.target.target_id for side in (a, b) if side.target.stopped]:
+        return replace(result, reason=f"{stopped[0]} stopped early")
     if in_a.metric_hash != in_b.metric_hash:
         return replace(result, reason="the metric is defined differently on the two sides; rescore one")
     if in_a.corpus and in_a.metric_hash not in aggregates:

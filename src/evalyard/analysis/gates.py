@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 
-from evalyard.errors import counted
+from evalyard.errors import counted, listing
 from evalyard.records import Gate, Operator, Summary, TargetInfo, Verdict
 from evalyard.suite.evaluation import MetricEntry
 
@@ -21,10 +21,10 @@ def holds(value: float, comparison: Operator, threshold: float) -> bool:
     return _OPERATORS[comparison](threshold if math.isclose(value, threshold, rel_tol=1e-12) else value, threshold)
 
 
-def threshold_gate(summary: Summary, entry: MetricEntry, any_output: bool) -> Gate:
+def threshold_gate(summary: Summary, entry: MetricEntry, targets: Sequence[TargetInfo]) -> Gate:
     assert entry.threshold is not None
     comparison = entry.operator or (">=" if summary.higher_is_better else "<=")
-    status, reason = _decide(summary, comparison, entry.threshold) if any_output else _NO_OUTPUT
+    status, reason = undecidable(summary.target_id, targets) or _decide(summary, comparison, entry.threshold)
     return Gate(
         target_id=summary.target_id,
         metric=summary.metric,
@@ -39,6 +39,13 @@ def threshold_gate(summary: Summary, entry: MetricEntry, any_output: bool) -> Ga
 
 
 _NO_OUTPUT: tuple[Verdict, str] = ("no_verdict", "no target gave any output")
+
+
+def undecidable(target_id: str, targets: Sequence[TargetInfo]) -> tuple[Verdict, str] | None:
+    """Why no gate on this target can have a verdict, if none can."""
+    if any(target.stopped for target in targets if target.target_id == target_id):
+        return "no_verdict", "the target stopped early"
+    return None if any(target.n_ok for target in targets) else _NO_OUTPUT
 
 
 def _decide(summary: Summary, comparison: Operator, threshold: float) -> tuple[Verdict, str]:
@@ -68,11 +75,13 @@ def _decide(summary: Summary, comparison: Operator, threshold: float) -> tuple[V
 
 
 def verdict(targets: Sequence[TargetInfo], summaries: Sequence[Summary], gates: Sequence[Gate]) -> tuple[Verdict, str]:
-    if not any(target.n_ok for target in targets):
-        return _NO_OUTPUT
     blocking = [gate for gate in gates if gate.blocking]
     if failed := [gate for gate in blocking if gate.status == "failed"]:
         return "failed", f"{len(failed)} of {counted(len(blocking), 'blocking gate')} failed"
+    if stopped := [target.target_id for target in targets if target.stopped]:
+        return "no_verdict", f"{listing(stopped)} stopped early"
+    if not any(target.n_ok for target in targets):
+        return _NO_OUTPUT
     if undecided := [gate for gate in blocking if gate.status == "no_verdict"]:
         return "no_verdict", f"{undecided[0].metric} of {undecided[0].target_id}: {undecided[0].reason}"
     if summaries and all(summary.n == (summary.n_failed if summary.worst is not None else 0) for summary in summaries):

@@ -24,6 +24,9 @@ from evalyard.scoring.metric import Aggregate
 from evalyard.scoring.scorer import NOT_EXTRACTED, Scorer
 from evalyard.scoring.stream import dataset_columns
 
+# A timeout counts at its elapsed time. Other failures are often instant, and would flatter a target.
+TIMED = "status = 'ok' OR error_kind = 'timeout'"
+
 _OUTPUT_FIGURES = {
     **{f"n_{status}": f"count(*) FILTER (status = '{status}')" for status in ("ok", "error", "missing", "skipped")},
     "n_cut_off": "count(*) FILTER (finish_reason = 'length')",
@@ -33,6 +36,8 @@ _OUTPUT_FIGURES = {
     "output_tokens": "TRY_CAST(sum(output_tokens) AS BIGINT)",
     "cost_usd": "sum(cost_usd)",
     "model": "mode(model)",
+    "latency_p50_ms": f"quantile_cont(latency_ms, 0.5) FILTER ({TIMED})",
+    "latency_p95_ms": f"quantile_cont(latency_ms, 0.95) FILTER ({TIMED})",
 }
 
 
@@ -50,7 +55,7 @@ def count_outputs(con: Connection, dataset: Snapshot, target: TargetInfo) -> Tar
         target,
         **figures,
         missing_sample=first_column(con, f"{missing} LIMIT {SAMPLE_SIZE}"),
-        common_errors=[f"{count:,} × {clipped(error, 300)}" for count, error in errors],
+        common_errors=[f"{count:,} × {clipped(' '.join(error.split()), 300)}" for count, error in errors],
     )
 
 
@@ -98,7 +103,7 @@ def summarise(con: Connection, dataset: Snapshot, target: TargetInfo, scorer: Sc
         n_not_extracted=not_extracted,
         std_error=std_error,
         method=f"clustered {method}" if clustered else method,
-        common_reason=reason,
+        common_reason=reason and clipped(reason, 300),
         pass_fail=bool(scale.pass_fail),
         corpus=aggregate is not None,
         higher_is_better=scale.higher_is_better,

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from evalyard.cli import history, running
+from evalyard.cli.signals import control, exit_on_signals
 from evalyard.errors import EvalyardError
 
 app = typer.Typer(
@@ -20,6 +21,8 @@ app = typer.Typer(
 for command in (
     running.run,
     running.validate,
+    running.test,
+    running.resume,
     running.rescore,
     history.runs,
     history.show,
@@ -31,8 +34,6 @@ for command in (
 
 
 def main() -> None:
-    from evalyard.cli.signals import exit_on_signals
-
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -40,6 +41,7 @@ def main() -> None:
 
 
 def run_command(arguments: list[str]) -> int:
+    control.resumable = None
     try:
         app(arguments, prog_name="evalyard")
     except SystemExit as done:
@@ -47,13 +49,13 @@ def run_command(arguments: list[str]) -> int:
     except EvalyardError as error:
         from evalyard.report.terminal import inert
 
-        print(inert(str(error)), file=sys.stderr)
+        print(inert(str(error)) + control.way_on, file=sys.stderr)
     except Exception as error:
         if os.environ.get("EVALYARD_DEBUG"):
             raise
         # Python's own exit code for a crash is 1, which would read as a failed gate.
         print(
-            f"Unexpected {type(error).__name__}: {error}\nSet EVALYARD_DEBUG=1 for the traceback.",
+            f"Unexpected {type(error).__name__}: {error}\nSet EVALYARD_DEBUG=1 for the traceback.{control.way_on}",
             file=sys.stderr,
         )
     return 2

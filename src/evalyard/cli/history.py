@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from evalyard.cli.running import RunName
+from evalyard.cli.options import Json, RunName
 from evalyard.project import Project
 
 if TYPE_CHECKING:
     from evalyard.store.store import Store
-
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _store() -> "Store":
@@ -53,6 +51,10 @@ def runs(
             for run in newest
         ]
         make_console().print(table(["run", "version", "status", "finished", "commit"], rows))
+    for draft in _store().drafts():
+        if draft.checkpoint and suite in (None, draft.checkpoint.suite):
+            state = "is running" if draft.alive else f"is unfinished: evalyard resume {draft.run_id}"
+            print(f"Run {draft.run_id} of {draft.checkpoint.suite} {state}", file=sys.stderr)
 
 
 def show(

@@ -1,24 +1,24 @@
 """The commands that take a suite."""
 
 import sys
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Argument, Option
 
+from evalyard.cli.options import Dataset, Direct, Environment, Hosts, MaxCost, RunName, SuiteFile, Targets, Verbose
 from evalyard.cli.signals import control
 from evalyard.engine.request import Request
-from evalyard.errors import counted, shown
+from evalyard.errors import InputError, counted, shown
 from evalyard.project import Project
 
-SuiteFile = Annotated[Path, Argument(help="The suite file, YAML or JSON.", metavar="SUITE")]
-RunName = Annotated[str, Argument(help='A run id, "latest" or SUITE@VERSION.', metavar="RUN")]
-Direct = Annotated[bool, Option("--direct", help="Run in this process, without Prefect.")]
-Targets = Annotated[list[str] | None, Option("--target", metavar="ID", help="Only this target; repeatable.")]
-Dataset = Annotated[Path | None, Option(metavar="FILE", help="Use this dataset in place of the suite's.")]
-Verbose = Annotated[bool, Option("--verbose", "-v", help="Show Prefect's log.")]
+if TYPE_CHECKING:
+    from evalyard.engine.plan import Plan
+    from evalyard.orchestration.session import Session
+    from evalyard.secrets.vault import BlockReader
 
 
 def run(
@@ -27,14 +27,25 @@ def run(
     target: Targets = None,
     dataset: Dataset = None,
     limit: Annotated[int | None, Option(metavar="N", help="Only the first N rows.")] = None,
+    host: Hosts = None,
+    env: Environment = None,
+    max_cost: MaxCost = None,
     verbose: Verbose = False,
 ) -> None:
     """Run a suite, store it and print the summary.
 
     Example: evalyard run data/suites/demo.yaml --direct
     """
-    request = Request(suite=suite.absolute(), targets=target or [], dataset=dataset and dataset.absolute(), limit=limit)
-    _execute(request, direct, verbose)
+    request = Request(
+        suite=suite,
+        targets=target or [],
+        dataset=dataset,
+        limit=limit,
+        hosts=host or [],
+        environment=env,
+        max_cost_usd=max_cost,
+    )
+    _execute(_planner(request), direct, verbose)
 
 
 def rescore(
@@ -49,53 +60,130 @@ def rescore(
 
     Example: evalyard rescore latest data/suites/demo.yaml
     """
-    request = Request(suite=suite.absolute(), targets=target or [], dataset=dataset and dataset.absolute(), rescore=run)
-    _execute(request, direct, verbose)
+    _execute(_planner(Request(suite=suite, targets=target or [], dataset=dataset, rescore=run)), direct, verbose)
 
 
-def validate(suite: SuiteFile, target: Targets = None, dataset: Dataset = None) -> None:
-    """Check a suite and the files that it names. Nothing is called or stored.
+def resume(
+    run: Annotated[
+        str, Argument(metavar="RUN", help='A run id, or "latest" for the newest unfinished run.')
+    ] = "latest",
+    direct: Direct = False,
+    errors: Annotated[bool, Option("--errors", help="Also redo failed rows, and what depends on them.")] = False,
+    max_cost: MaxCost = None,
+    verbose: Verbose = False,
+) -> None:
+    """Go on with a run. Finished rows are not sent again.
+
+    Example: evalyard resume latest --errors
+    """
+
+    def plan(blocks: "BlockReader | None") -> "Plan":
+        from evalyard.engine.resume import plan_resume
+
+        return plan_resume(run, errors, max_cost, Project.find(), blocks)
+
+    _execute(plan, direct, verbose)
+
+
+def validate(
+    suite: SuiteFile,
+    direct: Direct = False,
+    target: Targets = None,
+    dataset: Dataset = None,
+    host: Hosts = None,
+    env: Environment = None,
+) -> None:
+    """Check a suite, its files and its secrets. No target is called and nothing is stored.
 
     Example: evalyard validate data/suites/demo.yaml
     """
-    from evalyard.engine.plan import make_plan
     from evalyard.engine.walk import check_plan
 
-    request = Request(suite=suite.absolute(), targets=target or [], dataset=dataset and dataset.absolute())
-    with redirect_stdout(sys.stderr):
-        plan = make_plan(request, Project.find())
+    request = Request(suite=suite, targets=target or [], dataset=dataset, hosts=host or [], environment=env)
+    with _session(direct) as session:
+        plan = _planner(request)(session.read_secret if session else None)
         datasets = check_plan(plan, control)
     metrics = {scorer.name for planned in plan.targets for scorer in planned.scorers}
-    counts = {
-        "target": len(plan.targets),
-        "metric": len(metrics),
-        "row": sum(each.n_rows for each in datasets),
-    }
+    counts = {"target": len(plan.targets), "metric": len(metrics), "row": sum(each.n_rows for each in datasets)}
     print(f"{shown(request.suite)} is valid: {', '.join(counted(n, noun) for noun, n in counts.items())}.")
 
 
-def _execute(request: Request, direct: bool, verbose: bool) -> NoReturn:
-    with ExitStack() as stack:
-        if not direct:
-            from evalyard.orchestration.session import connected, launched
+def test(
+    suite: SuiteFile,
+    target: Annotated[str, Argument(metavar="TARGET", help="The target's id.")],
+    row: Annotated[str | None, Option(metavar="ID", help="The row to send. Default: the first.")] = None,
+    input: Annotated[str | None, Option(metavar="TEXT", help="Send this input in place of the row's.")] = None,
+    set: Annotated[list[str] | None, Option(metavar="COLUMN=TEXT", help="Replace another column; repeatable.")] = None,
+    reply: Annotated[Path | None, Option(metavar="FILE", help="Read this saved reply, and call nothing.")] = None,
+    host: Hosts = None,
+    env: Environment = None,
+    direct: Direct = False,
+) -> None:
+    """Send one row to a target and show each step. Nothing is stored.
 
-            server = stack.enter_context(launched())
+    Example: evalyard test data/suites/rag.yaml generator --input "Can I return a tent?"
+    """
+    from evalyard.engine.probe import probed
+    from evalyard.formats.text import read_text
+    from evalyard.report.probe import probe_lines
+    from evalyard.report.terminal import make_console, say
+    from evalyard.targets.answers import Probe
+
+    if not all("=" in each for each in set or ()):
+        raise InputError("--set takes COLUMN=TEXT.")
+    values = {name: text for name, _, text in (each.partition("=") for each in set or ())}
+    probe = Probe(row, values | ({} if input is None else {"input": input}), read_text(reply) if reply else None)
+    request = Request(suite=suite, targets=[target], hosts=host or [], environment=env)
+    with (
+        _session(direct) as session,
+        probed(request, probe, Project.find(), control, session.read_secret if session else None) as (plan, folder),
+    ):
+        lines, answered = list(probe_lines(probe, folder, plan.vault.redactor)), folder.target(target).n_ok
+    console = make_console()
+    for text, indent, style in lines[:-1]:
+        say(console, text, style, indent)
+    raise typer.Exit(0 if answered else 2)
+
+
+def _planner(request: Request) -> Callable[["BlockReader | None"], "Plan"]:
+    def plan(blocks: "BlockReader | None") -> "Plan":
+        from evalyard.engine.plan import make_plan
+
+        return make_plan(request, Project.find(), blocks)
+
+    return plan
+
+
+@contextmanager
+def _session(direct: bool, verbose: bool = False) -> Iterator["Session | None"]:
+    # Standard output is for results; a metric's prints go with the logs.
+    with redirect_stdout(sys.stderr):
+        if direct:
+            yield None
+            return
+        from evalyard.orchestration.session import Session
+
+        with Session(control, verbose) as session:
+            yield session
+
+
+def _execute(planner: Callable[["BlockReader | None"], "Plan"], direct: bool, verbose: bool) -> NoReturn:
+    with _session(direct, verbose) as session:
+        if session:
+            session.launch()
 
         from evalyard.cli.progress import progress_bars
-        from evalyard.engine.plan import make_plan
         from evalyard.engine.walk import run_plan
         from evalyard.report.terminal import make_console, print_result
 
-        # Standard output is for results; a metric's prints go with the logs.
-        stack.enter_context(redirect_stdout(sys.stderr))
-        stack.enter_context(progress_bars(control))
-        plan = make_plan(request, Project.find())
-        if direct:
-            result = run_plan(plan, control)
-        else:
-            from evalyard.orchestration.flow import run_as_flow
+        with progress_bars(control):
+            plan = planner(session.read_secret if session else None)
+            if session:
+                from evalyard.orchestration.flow import run_as_flow
 
-            with connected(server, control, verbose):
+                session.connect()
                 result = run_as_flow(plan, control)
+            else:
+                result = run_plan(plan, control).result
     print_result(make_console(), result)
     raise typer.Exit(result.exit_code)

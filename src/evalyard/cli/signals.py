@@ -38,7 +38,7 @@ def exit_on_signals(command: Callable[[], int]) -> NoReturn:
     if worker.is_alive():
         for undo in last_resorts:
             undo()
-        print("Interrupted.", file=sys.stderr)
+        print(f"Interrupted.{control.way_on}", file=sys.stderr)
     with suppress(OSError):
         sys.stdout.flush()
     # A metric stuck in a thread, or Prefect's exit hooks, would hold a normal exit up.

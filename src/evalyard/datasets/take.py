@@ -11,9 +11,11 @@ from evalyard.errors import InputError, Where, choices, counted, listing
 from evalyard.formats.text import find_name, folded
 from evalyard.formats.values import Column, fingerprint
 from evalyard.records import DatasetInfo
+from evalyard.secrets.redactor import Redactor
+from evalyard.secrets.tables import redact_file
+from evalyard.store.draft import Draft
 from evalyard.store.folder import part_name
 from evalyard.store.schema import CASES, select_list
-from evalyard.store.store import Draft
 from evalyard.suite.datasets import DatasetSpec
 
 _DEFAULT_NAMES = {
@@ -30,7 +32,7 @@ def read_source(con: Connection, spec: DatasetSpec, scratch: Path, instead: Path
 
 
 def take_snapshot(
-    con: Connection, source: Source, spec: DatasetSpec, draft: Draft, dataset_id: str, index: int
+    con: Connection, source: Source, spec: DatasetSpec, draft: Draft, dataset_id: str, index: int, redactor: Redactor
 ) -> Snapshot:
     if not source.columns:
         raise InputError("has no rows. Add some, or name another dataset.", Where(source.path))
@@ -45,6 +47,7 @@ def take_snapshot(
     except duckdb.InvalidInputException as error:
         raise InputError(f"cannot be read ({error}). Export it again.", Where(source.path)) from None
 
+    redact_file(con, path, ROLES, ["fields"], redactor)
     stored = parquet(path)
     n_rows, digest = one_row(
         con,

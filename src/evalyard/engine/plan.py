@@ -1,8 +1,10 @@
 """From a request to all that a run will do, checked as far as it can be without reading a row."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evalyard.engine.graph import upstreams_by_target, with_upstreams
 from evalyard.engine.request import Request
 from evalyard.errors import InputError, choices, listing
 from evalyard.formats.text import require_file
@@ -10,15 +12,22 @@ from evalyard.project import Project
 from evalyard.records import DatasetInfo
 from evalyard.scoring.catalogue import Catalogue
 from evalyard.scoring.scorer import Scorer
+from evalyard.secrets.vault import BlockReader, Vault
+from evalyard.store.draft import Checkpoint, Draft
 from evalyard.store.folder import RunFolder
 from evalyard.store.store import Store
 from evalyard.suite.datasets import DatasetSpec, Roles
 from evalyard.suite.evaluation import Evaluation
+from evalyard.suite.live import Environment, HttpSpec, LiveSpec, PromptSpec
 from evalyard.suite.model import Suite, load_suite
 from evalyard.suite.targets import StaticSpec, TargetSpec
+from evalyard.targets.answers import Probe
 from evalyard.targets.base import Target
+from evalyard.targets.http import HttpTarget
+from evalyard.targets.prompt import PromptTarget
 from evalyard.targets.static import StaticTarget
 from evalyard.targets.stored import StoredTarget
+from evalyard.transport.requests import checked_base_url
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,16 @@ class PlannedTarget:
     dataset_id: str
     target: Target
     scorers: list[Scorer]
+    upstreams: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Resuming:
+    checkpoint: Checkpoint
+    errors: bool
+    # The run goes on in its own draft, or in a new one that starts from the published run's outputs.
+    draft: Draft | None = None
+    published: RunFolder | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +64,12 @@ class Plan:
     project: Project
     store: Store
     suite: Suite
+    vault: Vault
+    environment: Environment
+    # The run that is rescored.
     parent: RunFolder | None
+    resuming: Resuming | None = None
+    probe: Probe | None = None
     datasets: dict[str, PlannedDataset] = field(default_factory=dict)
     targets: list[PlannedTarget] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -55,16 +79,29 @@ class Plan:
         return self.parent.run.row_limit if self.parent else self.request.limit
 
 
-def make_plan(request: Request, project: Project) -> Plan:
+def make_plan(
+    request: Request,
+    project: Project,
+    blocks: BlockReader | None = None,
+    probe: Probe | None = None,
+    stand_in: Path | None = None,
+) -> Plan:
+    """`stand_in` is the dataset of targets that have none."""
     if request.limit is not None and request.limit < 1:
         raise InputError(f"A limit of {request.limit} selects no rows. Give 1 or more.")
-    suite, store = load_suite(request.suite), Store(project.store)
-    plan = Plan(request, project, store, suite, store.find(request.rescore) if request.rescore else None)
+    vault, store = Vault([project.root, request.suite.parent]), Store(project.store)
+    suite = load_suite(request.suite, vault, blocks)
+    if request.environment and request.environment not in suite.environments:
+        remedy = choices(request.environment, "Environments", suite.environments)
+        raise InputError(f'there is no environment "{request.environment}".\n{remedy}', suite.at("environments"))
+    environment = suite.environments.get(request.environment or "", Environment())
+    parent = store.find(request.rescore) if request.rescore else None
+    plan = Plan(request, project, store, suite, vault, environment, parent, probe=probe)
     catalogue = Catalogue(project.root)
     if plan.parent:
         _plan_rescore(plan, plan.parent, catalogue)
     else:
-        _plan_run(plan, catalogue)
+        _plan_run(plan, catalogue, request.dataset or stand_in)
     if request.dataset:
         require_file(request.dataset, "The dataset")
         if len(plan.datasets) > 1:
@@ -75,28 +112,71 @@ def make_plan(request: Request, project: Project) -> Plan:
     return plan
 
 
-def _plan_run(plan: Plan, catalogue: Catalogue) -> None:
+def _plan_run(plan: Plan, catalogue: Catalogue, stand_in: Path | None) -> None:
     suite, request = plan.suite, plan.request
     if not suite.targets:
         raise InputError('the suite has no "targets". Add one.', suite.at("targets"))
-    chosen = _chosen(request, [spec.id for spec in suite.targets])
-    for spec in (spec for spec in suite.targets if spec.id in chosen):
-        found = suite.dataset_for(spec)
-        if found is None and request.dataset is None:
+    specs, edges = {spec.id: spec for spec in suite.targets}, upstreams_by_target(suite)
+    hosts, found = _hosts(plan), _datasets_by_target(suite, edges)
+    if plan.probe and plan.probe.sample is not None:
+        edges = {target_id: [] for target_id in edges}
+    for target_id in with_upstreams([each for each in specs if each in _chosen(request, list(specs))], edges):
+        spec = specs[target_id]
+        if found[target_id] is None and stand_in is None:
             raise InputError(f'target "{spec.id}" has no dataset. Give it or the suite a "dataset".', spec.at())
-        dataset_id, dataset = found or ("dataset", DatasetSpec(path=str(request.dataset)))
+        dataset_id, dataset = found[target_id] or ("dataset", DatasetSpec(path=str(stand_in)))
         if request.dataset is None:
             require_file(dataset.file, "The dataset", dataset.at("path"))
         plan.datasets[dataset_id] = PlannedDataset(dataset, request.dataset)
         evaluation = spec.evaluation or suite.evaluation
-        if evaluation is None:
+        if evaluation is None and not (plan.probe or any(target_id in each for each in edges.values())):
             raise InputError(
                 f'target "{spec.id}" has no metrics. Give it or the suite an "evaluation", such as '
                 "{metrics: [exact_match]}, or {metrics: []} to leave it unscored.",
                 spec.at(),
             )
-        scorers = make_scorers(evaluation, catalogue)
-        plan.targets.append(PlannedTarget(spec.id, spec.name or spec.id, spec.type, dataset_id, _target(spec), scorers))
+        scorers = make_scorers(evaluation, catalogue) if evaluation else []
+        target = _target(plan, spec, hosts, scorers)
+        plan.targets.append(
+            PlannedTarget(spec.id, spec.name or spec.id, spec.type, dataset_id, target, scorers, edges[target_id])
+        )
+
+
+def _datasets_by_target(suite: Suite, edges: dict[str, list[str]]) -> dict[str, tuple[str, DatasetSpec] | None]:
+    """A target's own dataset, else the suite's, else its first upstream's."""
+    specs = {spec.id: spec for spec in suite.targets}
+    found: dict[str, tuple[str, DatasetSpec] | None] = {}
+    for target_id, upstreams in edges.items():
+        inherited = next(filter(None, (found[upstream] for upstream in upstreams)), None)
+        named = specs[target_id].dataset or suite.dataset
+        found[target_id] = suite.dataset_for(specs[target_id]) if named or not inherited else inherited
+    return found
+
+
+def _hosts(plan: Plan) -> dict[str, str]:
+    """The --host options by target id; "" stands for all relative endpoints."""
+    callable_ids = [spec.id for spec in plan.suite.targets if isinstance(spec, LiveSpec)]
+    hosts = {}
+    for option in plan.request.hosts:
+        target_id, _, url = ("", "", option) if re.match(r"\w+://|[^=]*$", option) else option.partition("=")
+        hosts[target_id] = checked_base_url(url, None, "--host")
+        if "@" in url or "?" in url:
+            raise InputError("--host is stored with the run, so it takes no password or query. Put those in the suite.")
+    for target_id in (*filter(None, hosts), *plan.environment.hosts):
+        if target_id not in callable_ids:
+            remedy = choices(target_id, "Called targets", callable_ids)
+            message = f'a host is given for "{target_id}", which is not called.\n{remedy}'
+            raise InputError(message, None if target_id in hosts else plan.environment.at("hosts", target_id))
+    relative = [
+        spec
+        for spec in plan.suite.targets
+        if isinstance(spec, HttpSpec) and not re.match(r"(?i)https?://", spec.endpoint)
+    ]
+    if "" in hosts and not relative:
+        raise InputError(
+            "--host URL is for relative endpoints, and this suite has none. To move one target, use --host ID=URL."
+        )
+    return hosts
 
 
 def _plan_rescore(plan: Plan, parent: RunFolder, catalogue: Catalogue) -> None:
@@ -145,9 +225,14 @@ def _chosen(request: Request, ids: list[str]) -> list[str]:
     return request.targets or ids
 
 
-def _target(spec: TargetSpec) -> Target:
-    assert isinstance(spec, StaticSpec)
-    return StaticTarget(spec)
+def _target(plan: Plan, spec: TargetSpec, hosts: dict[str, str], scorers: list[Scorer]) -> Target:
+    if isinstance(spec, StaticSpec):
+        return StaticTarget(spec)
+    if isinstance(spec, PromptSpec):
+        return PromptTarget(spec, plan.suite, plan.environment, hosts)
+    assert isinstance(spec, HttpSpec)
+    scored_columns = [name for scorer in scorers for name in (*scorer.metric.needs(), *scorer.metric.wants())]
+    return HttpTarget(spec, plan.suite, plan.environment, hosts, scored_columns)
 
 
 def make_scorers(evaluation: Evaluation, catalogue: Catalogue) -> list[Scorer]:

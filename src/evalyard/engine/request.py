@@ -1,6 +1,7 @@
 """What a user asks for."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 
@@ -10,5 +11,22 @@ class Request:
     targets: list[str] = field(default_factory=list)
     dataset: Path | None = None
     limit: int | None = None
+    # Each is URL, or ID=URL for one target.
+    hosts: list[str] = field(default_factory=list)
+    environment: str | None = None
+    max_cost_usd: float | None = None
     # A stored run whose outputs are scored in place of new ones.
     rescore: str | None = None
+
+    def __post_init__(self) -> None:
+        # A run may be resumed from another folder.
+        object.__setattr__(self, "suite", self.suite.absolute())
+        object.__setattr__(self, "dataset", self.dataset and self.dataset.absolute())
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=str)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Request":
+        values = json.loads(text)
+        return cls(**values | {key: values[key] and Path(values[key]) for key in ("suite", "dataset")})

@@ -2,24 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from evalyard.analysis.repeats import pass_k
 from evalyard.analysis.summaries import count_outputs, summarise
 from evalyard.control import Control, Progress
 from evalyard.database import Connection, connect
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.engine.plan import Plan, PlannedTarget
-from evalyard.records import Summary, TargetInfo
+from evalyard.errors import Interrupted
+from evalyard.records import PassK, Summary, TargetInfo
 from evalyard.scoring.stream import score_target
+from evalyard.store.draft import Draft
 from evalyard.store.folder import part_name
-from evalyard.store.store import Draft
 from evalyard.targets.base import Job
+from evalyard.transport.calls import Calls
 
 
 @dataclass(frozen=True)
 class TargetOutcome:
     info: TargetInfo
     summaries: list[Summary]
+    pass_k: list[PassK]
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,9 @@ class Work:
     draft: Draft
     datasets: dict[str, Snapshot]
     control: Control
+    calls: Calls
+    target_hashes: dict[str, str | None] = field(default_factory=dict)
+    outcomes: dict[str, TargetOutcome] = field(default_factory=dict)
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
@@ -38,23 +45,41 @@ class Work:
 
     @contextmanager
     def job(self, planned: PlannedTarget) -> Iterator[Job]:
-        dataset = self.datasets[planned.dataset_id]
+        plan, dataset = self.plan, self.datasets[planned.dataset_id]
         info = TargetInfo(
             target_id=planned.id,
             type=planned.type,
             name=planned.name,
             dataset_id=planned.dataset_id,
-            n_rows=min(dataset.info.n_rows, self.plan.limit or dataset.info.n_rows),
-            file=part_name([each.id for each in self.plan.targets].index(planned.id), planned.id),
+            n_rows=min(dataset.info.n_rows, plan.limit or dataset.info.n_rows),
+            target_hash=self.target_hashes.get(planned.id),
+            file=part_name([each.id for each in plan.targets].index(planned.id), planned.id),
         )
         with self.connection() as con:
-            progress = self.control.progress.setdefault(planned.id, Progress())
-            yield Job(con, self.draft, dataset, info, self.control, progress)
+            yield Job(
+                con=con,
+                draft=self.draft,
+                dataset=dataset,
+                target=info,
+                control=self.control,
+                progress=self.control.progress.setdefault(planned.id, Progress()),
+                calls=self.calls,
+                upstreams={each: self.outcomes[each].info for each in planned.upstreams if each in self.outcomes},
+                redo_errors=bool(plan.resuming and plan.resuming.errors),
+                probe=plan.probe,
+            )
 
-    def run_target(self, planned: PlannedTarget) -> TargetOutcome:
+    def run_target(self, planned: PlannedTarget) -> TargetInfo:
+        if not self.outcomes.keys() >= set(planned.upstreams):
+            raise Interrupted(f'An upstream of "{planned.id}" did not finish.')
         with self.job(planned) as job:
             info = count_outputs(job.con, job.dataset, planned.target.produce(job))
-            score_target(job.con, planned.scorers, job.dataset, info, self.control, job.progress)
+            score_target(job.con, planned.scorers, job.dataset, info, self.calls, job.progress)
+            hide = self.calls.vault.redactor.hide
             summaries = [summarise(job.con, job.dataset, info, scorer) for scorer in planned.scorers]
-            job.progress.step = "done"
-        return TargetOutcome(info, summaries)
+            summaries = [replace(each, definition=hide(each.definition)) for each in summaries]
+            repeated = [each.metric for each in summaries if each.pass_fail and info.repeats > 1]
+            chances = [each for metric in repeated for each in pass_k(job.con, job.dataset, info, metric)]
+            job.progress.step = "stopped" if info.stopped else "done"
+        self.outcomes[planned.id] = TargetOutcome(info, summaries, chances)
+        return info

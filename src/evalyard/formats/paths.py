@@ -52,6 +52,11 @@ class JsonPath:
             return MISSING
         return values if len(values) > 1 or re.search(r"\*|\[-?\d*:", self.text) else values[0]
 
+    def is_empty_in(self, document: Any) -> bool:
+        """Whether the list that this path's first wildcard or filter runs over is there."""
+        head = re.split(r"\[[*?]|\[-?\d*:", self.text)[0]
+        return head != self.text and isinstance(JsonPath(head or "$").find(document), list)
+
     def not_found(self, document: Any) -> str:
         present = [path for path, _ in islice(leaves(document), 13)]
         return f'"{self.text}" matches nothing. Paths present: {listing(present[:12] + ["…"] * (len(present) > 12))}.'

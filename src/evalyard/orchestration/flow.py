@@ -1,17 +1,17 @@
 """A plan as a Prefect flow, with a task per target."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
-from prefect import State, Task, flow, get_run_logger
+from prefect import State, Task, allow_failure, flow, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
-from prefect.futures import wait
+from prefect.futures import PrefectFuture, wait
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Cancelled, Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
@@ -19,8 +19,9 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from evalyard.control import Control
 from evalyard.engine.plan import Plan, PlannedTarget, make_plan
 from evalyard.engine.request import Request
-from evalyard.engine.walk import MAX_PARALLEL_TARGETS, run_plan
+from evalyard.engine.walk import MAX_PARALLEL_TARGETS, TargetRunner, run_plan
 from evalyard.errors import EvalyardError, Interrupted
+from evalyard.orchestration.blocks import read_secret
 from evalyard.project import Project
 from evalyard.records import RunResult
 from evalyard.report import sentences
@@ -30,7 +31,7 @@ RECORDING_TIMEOUT_S = 15
 
 def run_in_flow(request: Request) -> RunResult:
     """Run a suite inside the calling flow, which gets a task per target."""
-    return _walk(make_plan(request, Project.find()), Control())
+    return _walk(make_plan(request, Project.find(), read_secret), Control())
 
 
 def final_state(result: RunResult) -> State[Any]:
@@ -75,18 +76,19 @@ def run_as_flow(plan: Plan, control: Control) -> RunResult:
 def _walk(plan: Plan, control: Control) -> RunResult:
     context = FlowRunContext.get()
     flow_run_id = str(context.flow_run.id) if context and context.flow_run else None
-    result = run_plan(plan, control, _as_tasks, flow_run_id)
+    result = run_plan(plan, control, _as_tasks, flow_run_id).result
     get_run_logger().info("%s %s", sentences.verdict(result.run), sentences.heading(result.run))
     return result
 
 
-def _as_tasks(targets: Sequence[PlannedTarget], run: Callable[[PlannedTarget], None]) -> None:
+def _as_tasks(targets: Sequence[PlannedTarget], run: TargetRunner) -> None:
     by_id = {planned.id: planned for planned in targets}
 
-    def run_target(target_id: str) -> None:
-        run(by_id[target_id])
+    def run_target(target_id: str) -> State[Any] | None:
+        stopped = run(by_id[target_id]).stopped
+        return Failed(name="StoppedEarly", message=stopped) if stopped else None
 
-    def task_for(target_id: str) -> Task[[str], None]:
+    def task_for(target_id: str) -> Task[[str], Any]:
         return Task(
             run_target,
             name=target_id,
@@ -96,7 +98,12 @@ def _as_tasks(targets: Sequence[PlannedTarget], run: Callable[[PlannedTarget], N
             retries=0,
         )
 
-    wait([task_for(target_id).submit(target_id) for target_id in by_id])
+    futures: dict[str, PrefectFuture[Any]] = {}
+    for planned in targets:
+        # A target whose upstream stopped early still has the rows that were answered.
+        upstreams = [allow_failure(futures[upstream]) for upstream in planned.upstreams]
+        futures[planned.id] = task_for(planned.id).submit(planned.id, wait_for=upstreams, return_state=False)
+    wait(list(futures.values()))
 
 
 def _wait_until_recorded(flow_run_id: UUID | None, tasks: int) -> None:

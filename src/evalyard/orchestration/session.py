@@ -1,8 +1,8 @@
-"""Running a plan on Prefect from a command: on the configured server, else on an embedded one."""
+"""A command's link to Prefect: the configured server, else an embedded one."""
 
+import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 from evalyard.control import Control
@@ -10,47 +10,68 @@ from evalyard.errors import EvalyardError
 from evalyard.orchestration.embedded import EmbeddedServer, embedded_server
 
 
-@contextmanager
-def launched() -> Iterator[EmbeddedServer | None]:
-    """Start the embedded server, unless the environment names one. Call it early: it takes seconds."""
-    with ExitStack() as stack:
-        yield None if os.environ.get("PREFECT_API_URL") else stack.enter_context(embedded_server())
+class Session(ExitStack):
+    """Nothing is started or imported until it is needed."""
+
+    def __init__(self, control: Control, verbose: bool = False) -> None:
+        super().__init__()
+        self._control, self._verbose = control, verbose
+        self._embedded: EmbeddedServer | None = None
+        self._connected = False
+
+    def launch(self) -> None:
+        """Start the embedded server, unless the environment names one. It takes seconds, so call this early."""
+        if not (self._embedded or os.environ.get("PREFECT_API_URL")):
+            self._embedded = self.enter_context(embedded_server())
+
+    def connect(self) -> None:
+        """From here on, flows that this thread calls run on a server that is known to answer."""
+        if self._connected:
+            return
+        from prefect.logging.configuration import setup_logging
+        from prefect.settings import get_current_settings, temporary_settings
+
+        setup_logging()
+        if not self._verbose:
+            # The run's log still goes to the server.
+            for handler in (*logging.getLogger().handlers, *logging.getLogger("prefect._internal").handlers):
+                handler.setLevel(logging.CRITICAL + 1)
+        if url := get_current_settings().api.url:
+            _require_answer(url)
+        else:
+            self.launch()
+            assert self._embedded
+            self._embedded.wait_until_ready(self._control)
+            # A proxy from the environment cannot reach this machine's loopback.
+            bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+            os.environ["no_proxy"] = ",".join(filter(None, (bypassed, urlsplit(self._embedded.url).netloc)))
+            self.enter_context(
+                temporary_settings({"api.url": self._embedded.url, "api.auth_string": self._embedded.auth_string})
+            )
+        self._connected = True
+
+    def read_secret(self, name: str) -> str | None:
+        from prefect.settings import get_current_settings
+
+        from evalyard.orchestration.blocks import read_secret
+
+        settings = get_current_settings()
+        if not (self._embedded or settings.api.url or (settings.home / "prefect.db").exists()):
+            return None
+        self.connect()
+        return read_secret(name)
 
 
-@contextmanager
-def connected(embedded: EmbeddedServer | None, control: Control, verbose: bool) -> Iterator[None]:
-    """Flows that are called in this block run on a server that is known to answer."""
-    import logging
-
+def _require_answer(url: str) -> None:
     from prefect.client.orchestration import get_client
-    from prefect.context import get_settings_context
-    from prefect.logging.configuration import setup_logging
     from prefect.settings import temporary_settings
 
-    setup_logging()
-    if not verbose:
-        # The run's log still goes to the server.
-        for handler in (*logging.getLogger().handlers, *logging.getLogger("prefect._internal").handlers):
-            handler.setLevel(logging.CRITICAL + 1)
-
-    url = get_settings_context().settings.api.url
-    if embedded and not url:
-        embedded.wait_until_ready(control)
-        # A proxy from the environment cannot reach this machine's loopback.
-        os.environ["no_proxy"] = ",".join(
-            filter(None, (os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), embedded.url.split("/")[2]))
-        )
-        with temporary_settings({"api.url": embedded.url, "api.auth_string": embedded.auth_string}):
-            yield
-        return
     try:
         with temporary_settings({"client.max_retries": 0}), get_client(sync_client=True) as client:
             client.read_flow_runs(limit=1)
     except Exception as error:
-        address = urlsplit(url or "").netloc.rpartition("@")[2] or url
         cause = str(error).partition("\n")[0] or type(error).__name__
         raise EvalyardError(
-            f"The Prefect server at {address} does not answer: {cause}\n"
+            f"The Prefect server at {urlsplit(url).netloc.rpartition('@')[2] or url} does not answer: {cause}\n"
             "Start it, unset PREFECT_API_URL to use an embedded one, or run with --direct."
         ) from None
-    yield

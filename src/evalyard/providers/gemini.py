@@ -2,9 +2,50 @@
 
 import re
 from typing import Any
+from urllib.parse import quote
 
-from evalyard.providers.replies import dig, error_text, finish_reason, joined, objects, text_at, tokens
+from evalyard.providers.chat import Chat, ProviderRequest, function_of, present
+from evalyard.providers.replies import dig, error_text, finish_reason, joined, objects, text_at, tokens, tool_calls
 from evalyard.records import Reply
+from evalyard.suite.live import Connector
+
+BASE_URL = "https://generativelanguage.googleapis.com"
+KEY_VARIABLE = "GEMINI_API_KEY"
+PRICE_LIST = "google"
+MAX_TEMPERATURE = 2
+
+_VERSION = re.compile(r"/v1(alpha|beta)?$")
+
+
+def owns(base_url: str) -> bool:
+    return _VERSION.sub("", base_url) == BASE_URL
+
+
+def build_request(chat: Chat, connector: Connector, base_url: str, key: str | None) -> ProviderRequest:
+    functions = [
+        present(
+            name=function["name"],
+            description=function.get("description"),
+            parametersJsonSchema=function.get("parameters"),
+        )
+        for function in filter(None, map(function_of, chat.tools))
+    ]
+    body = present(
+        contents=[
+            {
+                "role": "model" if message["role"] == "assistant" else "user",
+                "parts": [{"text": content}] if isinstance(content := message.get("content"), str) else content,
+            }
+            for message in chat.messages
+        ],
+        systemInstruction={"parts": [{"text": chat.system}]} if chat.system else None,
+        generationConfig=present(temperature=chat.temperature, maxOutputTokens=chat.max_tokens),
+        tools=[{"functionDeclarations": functions}] * bool(functions)
+        + [tool for tool in chat.tools if not function_of(tool)],
+    )
+    root = base_url if _VERSION.search(base_url) else f"{base_url}/{connector.api_version or 'v1'}"
+    url = f"{root}/models/{quote(chat.model.removeprefix('models/'), safe='')}:generateContent"
+    return ProviderRequest(url, {"x-goog-api-key": key} if key else {}, body)
 
 
 def read_reply(body: Any) -> Reply:
@@ -16,8 +57,8 @@ def read_reply(body: Any) -> Reply:
         return Reply(error=f"no candidates in the reply: {error_text(body)}")
     parts = objects(dig(candidate, "content", "parts"))
     word = dig(candidate, "finishReason")
-    if word == "MALFORMED_FUNCTION_CALL":
-        return Reply(error="the model wrote a malformed function call")
+    if word in ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "MISSING_THOUGHT_SIGNATURE"):
+        return Reply(error=f"the model gave no usable reply: {word}")
     ended = "filtered" if candidate is None else finish_reason(word)
     usage = body.get("usageMetadata")
     return Reply(
@@ -26,6 +67,8 @@ def read_reply(body: Any) -> Reply:
         input_tokens=tokens(usage, "promptTokenCount"),
         # Thinking is billed as output, and the other providers count it there.
         output_tokens=tokens(usage, "candidatesTokenCount", "thoughtsTokenCount"),
+        cache_read_tokens=tokens(usage, "cachedContentTokenCount"),
+        tool_calls=tool_calls([part for part in parts if part.get("functionCall")]),
         model=text_at(body, "modelVersion"),
     )
 

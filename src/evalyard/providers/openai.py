@@ -1,9 +1,49 @@
 """OpenAI's chat completions and Responses."""
 
+import re
 from typing import Any
 
-from evalyard.providers.replies import dig, error_text, finish_reason, joined, objects, text_at, tokens
+from evalyard.providers.chat import Chat, ProviderRequest, function_of, present
+from evalyard.providers.replies import dig, error_text, finish_reason, joined, objects, text_at, tokens, tool_calls
 from evalyard.records import Reply
+from evalyard.suite.live import Connector
+
+BASE_URL = "https://api.openai.com/v1"
+KEY_VARIABLE = "OPENAI_API_KEY"
+PRICE_LIST = "openai"
+MAX_TEMPERATURE = 2
+
+
+def owns(base_url: str) -> bool:
+    return re.match(r"https://([a-z]+\.)?api\.openai\.com(/|$)", base_url) is not None
+
+
+def build_request(chat: Chat, connector: Connector, base_url: str, key: str | None) -> ProviderRequest:
+    # OpenAI's reasoning models reject `max_tokens`, and many compatible servers ignore its successor.
+    theirs = owns(base_url) or re.match(r"(openai/)?(o\d|gpt-[4-9])", chat.model)
+    path, body = path_and_body(chat, connector, "max_completion_tokens" if theirs else "max_tokens")
+    return ProviderRequest(base_url + path, {"Authorization": f"Bearer {key}"} if key else {}, body)
+
+
+def path_and_body(chat: Chat, connector: Connector, max_tokens_field: str) -> tuple[str, dict[str, Any]]:
+    functions = [(tool, function_of(tool)) for tool in chat.tools]
+    if connector.api == "responses":
+        return "/responses", present(
+            model=chat.model,
+            input=chat.messages,
+            instructions=chat.system,
+            temperature=chat.temperature,
+            max_output_tokens=chat.max_tokens,
+            tools=[{"type": "function", **function} if function else tool for tool, function in functions],
+        )
+    system = [{"role": "system", "content": chat.system}] if chat.system else []
+    return "/chat/completions", present(
+        model=chat.model,
+        messages=system + chat.messages,
+        temperature=chat.temperature,
+        tools=[{"type": "function", "function": function} if function else tool for tool, function in functions],
+        **{connector.max_tokens_field or max_tokens_field: chat.max_tokens},
+    )
 
 
 def read_reply(body: Any) -> Reply:
@@ -26,6 +66,8 @@ def _chat(body: Any) -> Reply:
         finish_reason="refusal" if dig(choice, "message", "refusal") else finish_reason(dig(choice, "finish_reason")),
         input_tokens=tokens(body.get("usage"), "prompt_tokens"),
         output_tokens=tokens(body.get("usage"), "completion_tokens"),
+        cache_read_tokens=tokens(dig(body, "usage", "prompt_tokens_details"), "cached_tokens"),
+        tool_calls=tool_calls(dig(choice, "message", "tool_calls") or dig(choice, "message", "function_call")),
         model=text_at(body, "model"),
     )
 
@@ -46,6 +88,8 @@ def _response(body: Any) -> Reply:
         finish_reason=ended,
         input_tokens=tokens(body.get("usage"), "input_tokens"),
         output_tokens=tokens(body.get("usage"), "output_tokens"),
+        cache_read_tokens=tokens(dig(body, "usage", "input_tokens_details"), "cached_tokens"),
+        tool_calls=tool_calls([item for item in items if item.get("type") == "function_call"]),
         model=text_at(body, "model"),
     )
 

@@ -1,8 +1,9 @@
 """Reading replies whose shape we do not control."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
-from evalyard.errors import clipped
 from evalyard.formats.values import as_text
 from evalyard.records import FinishReason
 
@@ -14,9 +15,11 @@ FINISH_REASONS: dict[str, FinishReason] = {
     ),
     **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "tool_calls"),
     **dict.fromkeys(("filtered", "content_filter", "content_filtered", "guardrail_intervened"), "filtered"),
-    **dict.fromkeys(("safety", "recitation", "blocklist", "prohibited_content", "spii"), "filtered"),
+    **dict.fromkeys(("safety", "recitation", "blocklist", "prohibited_content", "spii", "model_armor"), "filtered"),
     "refusal": "refusal",
 }
+_NAME_KEYS = ("name", "tool", "tool_name", "toolName", "function")
+_ARGUMENT_KEYS = ("arguments", "args", "input", "kwargs", "parameters", "tool_input")
 
 
 def finish_reason(word: Any) -> FinishReason | None:
@@ -58,4 +61,20 @@ def error_text(error: Any) -> str:
         error = error["error"]
     message = text_at(error, "message")
     code = dig(error, "status") or dig(error, "code") or dig(error, "type")
-    return clipped(as_text(error) if message is None else f"{code}: {message}" if code else message, 1000)
+    return as_text(error) if message is None else f"{code}: {message}" if code else message
+
+
+def tool_calls(calls: Any) -> list[dict[str, Any]]:
+    """Tool calls in any common spelling, each as a `name` and `arguments`."""
+    found = []
+    for call in calls if isinstance(calls, list) else [calls]:
+        inner = dig(call, "function") or dig(call, "functionCall") or call
+        inner = inner if isinstance(inner, dict) else call
+        name = call if isinstance(call, str) else next(filter(None, (dig(inner, key) for key in _NAME_KEYS)), None)
+        arguments: Any = next((value for key in _ARGUMENT_KEYS if (value := dig(inner, key)) is not None), {})
+        if isinstance(arguments, str):
+            with suppress(ValueError, RecursionError):
+                arguments = json.loads(arguments or "{}")
+        if name:
+            found.append({"name": as_text(name), "arguments": arguments})
+    return found

@@ -18,11 +18,11 @@ from evalyard.store.folder import RunFolder
 def print_row(console: Console, con: Connection, folder: RunFolder, row_id: str) -> None:
     shown_datasets, where = set(), f"WHERE row_id = {literal(row_id)}"
     for target in folder.result.targets:
-        outputs = _records(con, f"FROM {folder.outputs(target)} {where} ORDER BY repeat")
+        outputs = records(con, f"FROM {folder.outputs(target)} {where} ORDER BY repeat")
         if outputs and target.dataset_id not in shown_datasets:
             shown_datasets.add(target.dataset_id)
             _print_case(console, con, folder, target, row_id)
-        scores = _records(con, f"FROM {folder.scores(target)} {where}")
+        scores = records(con, f"FROM {folder.scores(target)} {where}")
         for output in outputs:
             _print_output(console, target, output, [score for score in scores if score["repeat"] == output["repeat"]])
     if not shown_datasets:
@@ -32,7 +32,7 @@ def print_row(console: Console, con: Connection, folder: RunFolder, row_id: str)
 
 def _print_case(console: Console, con: Connection, folder: RunFolder, target: TargetInfo, row_id: str) -> None:
     dataset = folder.dataset(target)
-    [case] = _records(con, f"FROM {folder.cases(dataset)} WHERE row_id = {literal(row_id)}")
+    [case] = records(con, f"FROM {folder.cases(dataset)} WHERE row_id = {literal(row_id)}")
     say(console, f"row {row_id} · {folder.run.suite} v{folder.run.version}", "bold")
     values = {role: case[role] for role in ("input", "context", "expected")}
     roles = (dataset.id_column, dataset.expected_column)
@@ -53,12 +53,16 @@ def _print_output(console: Console, target: TargetInfo, output: dict[str, Any], 
     if output["output"] is not None:
         say(console, output["output"] or "(empty)", indent=2)
     for score in scores:
-        parts = [score["status"] if score["value"] is None else f"{score['value']:g}"]
-        if score["extracted"] is not None:
-            parts.append(f'from "{clipped(score["extracted"], 80)}"')
-        if score["reason"] and score["status"] != "target_failed":
-            parts.append(f"({score['reason']})")
-        say(console, f"→ {score['metric']}: {' '.join(parts)}", "cyan", indent=2)
+        say(console, score_line(score), "cyan", indent=2)
+
+
+def score_line(score: dict[str, Any]) -> str:
+    parts = [score["status"] if score["value"] is None else f"{score['value']:g}"]
+    if score["extracted"] is not None:
+        parts.append(f'from "{clipped(score["extracted"], 80)}"')
+    if score["reason"] and score["status"] != "target_failed":
+        parts.append(f"({clipped(score['reason'], 1000)})")
+    return f"→ {score['metric']}: {' '.join(parts)}"
 
 
 def print_differing_rows(
@@ -87,6 +91,6 @@ def print_differing_rows(
     console.print(table(["row", "A", "B", "expected", "A said", "B said"], cells, right=("A", "B")))
 
 
-def _records(con: Connection, query: str) -> list[dict[str, Any]]:
-    records: list[dict[str, Any]] = con.sql(query).to_arrow_table().to_pylist()
-    return records
+def records(con: Connection, query: str) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = con.sql(query).to_arrow_table().to_pylist()
+    return rows

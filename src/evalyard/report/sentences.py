@@ -84,6 +84,8 @@ def verdict(run: Run) -> str:
 
 def target_notes(target: TargetInfo, result: RunResult) -> list[str]:
     notes = []
+    if target.stopped:
+        notes.append(f"Stopped early: {target.stopped}, then: evalyard resume {result.run.run_id}")
     if target.n_missing:
         notes.append(f"{target.n_missing:,} missing, with no output: {sample(target.missing_sample, target.n_missing)}")
     if target.n_unknown:
@@ -102,11 +104,18 @@ def target_notes(target: TargetInfo, result: RunResult) -> list[str]:
     for summary in result.summaries:
         if summary.target_id == target.target_id and summary.n_unscored:
             notes.append(f"{summary.n_unscored:,} unscored by {summary.metric}, most often: {summary.common_reason}")
+    for each in result.pass_k:
+        if each.target_id == target.target_id and each.k == target.repeats:
+            some = f"{number(each.any_pass, True)} ({number(each.any_low, True)} to {number(each.any_high, True)})"
+            every = f"{number(each.all_pass, True)} ({number(each.all_low, True)} to {number(each.all_high, True)})"
+            notes.append(f"{each.metric}: pass@{each.k} {some}, pass^{each.k} {every}, on {counted(each.n, 'row')}")
     facts = [target.model] if target.model else []
     if target.repeats > 1:
         facts.append(f"{counted(target.n_rows, 'row')} × {target.repeats} repeats")
     if target.input_tokens is not None or target.output_tokens is not None:
         facts.append(f"{target.input_tokens or 0:,} tokens in, {target.output_tokens or 0:,} out")
+    if target.latency_p50_ms is not None:
+        facts.append(f"latency {target.latency_p50_ms:,.0f} ms median, {target.latency_p95_ms:,.0f} ms p95")
     if target.cost_usd is not None:
         facts.append(f"${target.cost_usd:,.{2 if target.cost_usd >= 1 else 4}f}")
     return [" · ".join(facts), *notes] if facts else notes

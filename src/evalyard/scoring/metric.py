@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from evalyard.errors import EvalyardError, InputError, NotApplicable, Unscorable, clipped
+from evalyard.errors import EvalyardError, InputError, NotApplicable, Unscorable
 from evalyard.scoring.batch import Batch, Floats, Scores, Status
 from evalyard.suite.document import Block
 from evalyard.suite.evaluation import MetricEntry
@@ -112,14 +112,14 @@ def score_rows(
         except EvalyardError:
             raise
         except (Exception, SystemExit) as error:
-            scores.mark(row, Status.unscored, clipped(f"{type(error).__name__}: {error}", 500))
+            scores.mark(row, Status.unscored, f"{type(error).__name__}: {error}")
     return scores
 
 
 def _number(result: object) -> float:
     if isinstance(result, float | int | numbers.Real | np.bool_ | Decimal):
         return float(result)
-    raise Unscorable(f"the metric returned {clipped(repr(result), 60)}, not a bool or a number")
+    raise Unscorable(f"the metric returned a {type(result).__name__}, not a bool or a number")
 
 
 def _keep_statistics(scores: Scores, row: int, statistics: Floats, aggregate: Aggregate) -> None:

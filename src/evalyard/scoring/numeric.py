@@ -7,7 +7,7 @@ from typing import Literal
 import regex
 from pydantic import Field
 
-from evalyard.errors import Unscorable, clipped
+from evalyard.errors import Unscorable
 from evalyard.scoring.metric import RowMetric
 
 _CURRENCY = regex.compile(r"\\?\p{Sc}")
@@ -42,7 +42,7 @@ class NumericMatch(RowMetric):
     def score_row(self, output: str, answers: list[str]) -> bool:
         wanted = [number for answer in answers if (number := read_number(answer, self.pick)) is not None]
         if not wanted:
-            raise Unscorable(f'the expected answer "{clipped(answers[0], 40)}" holds no number')
+            raise Unscorable("the expected answer holds no number")
         got = read_number(output, self.pick)
         relative, absolute = Decimal(str(self.tolerance)), Decimal(str(self.absolute_tolerance))
         return got is not None and any(abs(got - number) <= max(relative * abs(number), absolute) for number in wanted)

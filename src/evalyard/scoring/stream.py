@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evalyard.control import Control, Progress
+from evalyard.control import Progress
 from evalyard.database import Connection, as_written, identifier, literal, one_row
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.errors import InputError, choices
@@ -17,7 +17,10 @@ from evalyard.formats.values import Column
 from evalyard.records import TargetInfo
 from evalyard.scoring.batch import Batch, Scores, Status, flag_of
 from evalyard.scoring.scorer import Extracted, Scorer, extract_all
+from evalyard.secrets.redactor import Redactor, mask_for
+from evalyard.secrets.tables import restore_table
 from evalyard.store.schema import SCORES
+from evalyard.transport.calls import Calls
 
 BATCH_ROWS = 50_000
 BATCH_BYTES = 32 * 2**20
@@ -32,6 +35,7 @@ _OF_OUTPUT = (
     "cost_usd",
     "attempts",
 )
+_JSON_OF_OUTPUT = ("contexts", "tool_calls")
 _STATUS_NAMES = [status.name for status in Status]
 
 
@@ -42,7 +46,7 @@ def check_columns(con: Connection, scorers: Sequence[Scorer], dataset: Snapshot)
         for name in scorer.metric.needs():
             column = dataset.column(name, "c")
             subject = f'metric "{scorer.name}" needs "{name}"'
-            if column is None and name not in ("raw", *_OF_OUTPUT):
+            if column is None and name not in ("raw", *_OF_OUTPUT, *_JSON_OF_OUTPUT):
                 rename = f"\nIf it has another name there, say so: dataset: {{path: ..., columns: {{{name}: NAME}}}}"
                 raise InputError(
                     f"{subject}, which is not a column of {file}.\n{choices(name, 'Columns', dataset.info.columns)}"
@@ -63,7 +67,7 @@ def score_target(
     scorers: Sequence[Scorer],
     dataset: Snapshot,
     target: TargetInfo,
-    control: Control,
+    calls: Calls,
     progress: Progress,
 ) -> None:
     outputs = dataset.folder.outputs(target)
@@ -77,8 +81,10 @@ def score_target(
         # At least twenty batches, where there are rows enough, keep the progress bar moving.
         batch_rows = max(1, min(BATCH_ROWS, max(rows // 20, 2048), BATCH_BYTES * rows // ((size or 0) + 1)))
         for part in con.sql(_rows_query(scorers, dataset, target)).to_arrow_reader(batch_rows):
-            control.check()
-            batch = Batch(pa.Table.from_batches([part]), metric_con, control)
+            calls.control.check()
+            stored, redactor = pa.Table.from_batches([part]), calls.vault.redactor
+            # Metrics see the text as it came, so that masking a secret changes no score.
+            batch = Batch(restore_table(stored, redactor), metric_con, calls.control)
             extractions: dict[str, Extracted] = {}
             tables = []
             for scorer in scorers:
@@ -87,6 +93,8 @@ def score_target(
                     key = scorer.extract.model_dump_json()
                     extracted = extractions[key] = extractions.get(key) or extract_all(scorer.extract, batch)
                 tables.append(_score_table(batch, scorer, scorer.score(batch, extracted), extracted))
+            if redactor:
+                tables = [_masked(table, stored["output"], batch.table["output"], redactor) for table in tables]
             writer.write_table(pa.concat_tables(tables))
             progress.done += len(batch)
 
@@ -95,18 +103,21 @@ def _rows_query(scorers: Sequence[Scorer], dataset: Snapshot, target: TargetInfo
     selected = {name: f"o.{name}" for name in ("status", "output", "error")}
     selected |= {f"key {name}": f"o.{name}" for name in ("run_id", "target_id", "row_id", "repeat", "position")}
     for name in dict.fromkeys(name for scorer in scorers for name in (*scorer.metric.needs(), *scorer.metric.wants())):
-        column = _raw(target) if name == "raw" else dataset.column(name, "c")
+        column = whole_raw(target) if name == "raw" else dataset.column(name, "c")
         if column:
             selected |= {name: column.text, flag_of(name): column.is_json}
             if name == "expected":
                 selected["answers"] = _answers(column)
+        elif name in _JSON_OF_OUTPUT:
+            selected |= {name: f"o.{name}", flag_of(name): "true"}
         elif name in _OF_OUTPUT:
             selected[name] = f"o.{name}"
     columns = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in selected.items())
     return f"SELECT {columns} FROM {dataset.folder.outputs(target)} o JOIN {dataset.relation} c USING (position)"
 
 
-def _raw(target: TargetInfo) -> Column:
+def whole_raw(target: TargetInfo) -> Column:
+    """The whole line or reply of the outputs that are called `o`."""
     if target.output_field is None:
         return Column.of_flagged("o.raw", "true")
     key = literal(target.output_field)
@@ -147,3 +158,16 @@ def _score_table(batch: Batch, scorer: Scorer, scores: Scores, extracted: Extrac
         "statistics": statistics,
     }
     return pa.table(columns, schema=SCORES)
+
+
+def _masked(scores: pa.Table, stored: pa.ChunkedArray, restored: pa.ChunkedArray, redactor: Redactor) -> pa.Table:
+    def extracted(answer: str | None, masked: str, whole: str) -> str | None:
+        answer = answer and redactor.redact(answer)
+        # A pattern can take part of a secret, which no mask would match.
+        return answer if not answer or masked == whole or answer in masked else mask_for("part")
+
+    answers = map(extracted, scores["extracted"].to_pylist(), stored.to_pylist(), restored.to_pylist())
+    reasons = (reason and redactor.hide(reason) for reason in scores["reason"].to_pylist())
+    for name, values in (("extracted", answers), ("reason", reasons)):
+        scores = scores.set_column(SCORES.names.index(name), name, pa.array(values, pa.string()))
+    return scores

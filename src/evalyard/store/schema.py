@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 import pyarrow as pa
 
 from evalyard.database import identifier
-from evalyard.records import Comparison, DatasetInfo, Gate, Run, Summary, TargetInfo
+from evalyard.records import Comparison, DatasetInfo, Gate, PassK, Run, Summary, TargetInfo
 
 FORMAT_VERSION = 1
 
@@ -48,7 +48,11 @@ OUTPUTS = pa.schema(
         "output_tokens": WHOLE,
         "cost_usd": REAL,
         "model": TEXT,
+        "contexts": TEXT,
+        "tool_calls": TEXT,
         "raw": TEXT,
+        "error_kind": TEXT,
+        "pending": FLAG,
         "position": WHOLE,
     }
 )
@@ -76,6 +80,7 @@ RECORD_TABLES: dict[str, Any] = {
     "datasets": DatasetInfo,
     "targets": TargetInfo,
     "summaries": Summary,
+    "pass_k": PassK,
     "gates": Gate,
     "comparisons": Comparison,
 }
@@ -96,6 +101,11 @@ def select_list(schema: pa.Schema, **expressions: str) -> str:
         f"CAST({expressions.get(field.name, 'NULL')} AS {_sql(field.type)}) AS {identifier(field.name)}"
         for field in schema
     )
+
+
+def column_types(schema: pa.Schema) -> str:
+    """The schema as the `columns` argument of a DuckDB reader."""
+    return "{" + ", ".join(f"{identifier(field.name)}: '{_sql(field.type)}'" for field in schema) + "}"
 
 
 def _arrow(hint: Any) -> pa.DataType:

@@ -1,11 +1,10 @@
 """Starting runs, publishing them, and finding them again."""
 
-import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,25 +14,9 @@ from slugify import slugify
 from evalyard.errors import InputError, StoreError, choices, shown
 from evalyard.formats.values import fingerprint
 from evalyard.records import RunResult
+from evalyard.store.draft import Draft, sync
 from evalyard.store.folder import RunFolder
-from evalyard.store.schema import FORMAT_VERSION, ROW_TABLES
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A run in the making. No view looks here; `Store.publish` renames `folder` into place."""
-
-    run_id: str
-    started_at: datetime
-    path: Path
-
-    @property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.path / "run")
-
-    @property
-    def scratch(self) -> Path:
-        return self.path / "scratch"
+from evalyard.store.schema import FORMAT_VERSION
 
 
 class Store:
@@ -48,27 +31,35 @@ class Store:
             )
 
     @contextmanager
-    def draft(self) -> Iterator[Draft]:
-        now = datetime.now(UTC)
-        run_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-        draft = Draft(run_id, now, self.path / "unfinished" / run_id)
-        # Held for as long as the run lives, which is how others tell it from one that was killed.
-        alive = FileLock(draft.path / "lock", thread_local=False)
+    def draft(self, resumed: Draft | None = None) -> Iterator[Draft]:
+        """A new draft, or an old one taken up again. One with a checkpoint stays until it is published."""
+        draft = resumed or Draft(self.path / "unfinished" / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
+        alive = draft.lock()
         with self._lock():
             self._sweep()
-            for folder in (draft.scratch, *(draft.folder.path / table for table in ROW_TABLES)):
-                folder.mkdir(parents=True)
-            alive.acquire()
+            if resumed and not resumed.checkpoint:
+                raise InputError(f"Run {draft.run_id} has just been finished by another process.")
+            try:
+                alive.acquire()
+            except Timeout:
+                raise InputError(f"Run {draft.run_id} is still running. Wait for it, or stop it first.") from None
         try:
+            draft.prepare()
             yield draft
         finally:
+            draft.clear()
+            if not self._is_resumable(draft):
+                shutil.rmtree(draft.path, ignore_errors=True)
             alive.release()
-            shutil.rmtree(draft.path, ignore_errors=True)
+
+    def drafts(self) -> list[Draft]:
+        """Runs that are under way or can be resumed, oldest first."""
+        return list(filter(self._is_resumable, map(Draft, sorted(self.path.glob("unfinished/*")))))
 
     def publish(self, draft: Draft, result: RunResult) -> RunFolder:
         """Give the run its suite's next version and make all of it visible at once."""
         for file in draft.folder.path.glob("*/*.parquet"):
-            _sync(file)
+            sync(file)
         suite = self._suite_folder(result.run.suite)
         with self._lock():
             suite.mkdir(parents=True, exist_ok=True)
@@ -76,9 +67,9 @@ class Store:
             run = replace(result.run, version=version, finished_at=datetime.now(UTC))
             draft.folder.write(replace(result, run=run))
             for path in (*draft.folder.path.iterdir(), draft.folder.path):
-                _sync(path)
+                sync(path)
             published = draft.folder.path.rename(suite / f"{version:06}-{draft.run_id}")
-            _sync(suite)
+            sync(suite)
         return RunFolder(published)
 
     def runs(self, suite: str | None = None) -> list[RunFolder]:
@@ -121,21 +112,17 @@ class Store:
                 (self.path / "FORMAT.new").rename(self.path / "FORMAT")
             yield
 
+    def _is_resumable(self, draft: Draft) -> bool:
+        # A kill can come between publishing a run and removing its draft.
+        return bool(draft.checkpoint) and not any(self.path.glob(f"runs/*/*-{draft.run_id}"))
+
     def _sweep(self) -> None:
-        """Remove what killed runs left behind."""
-        for lock in self.path.glob("unfinished/*/lock"):
-            with suppress(Timeout, FileNotFoundError), FileLock(lock, blocking=False):
-                shutil.rmtree(lock.parent, ignore_errors=True)
+        """Remove what killed runs left behind, unless it holds calls."""
+        for draft in map(Draft, self.path.glob("unfinished/*")):
+            with suppress(FileNotFoundError):
+                if not (draft.alive or self._is_resumable(draft)):
+                    shutil.rmtree(draft.path, ignore_errors=True)
 
 
 def _version(folder: RunFolder) -> int:
     return int(folder.path.name.partition("-")[0])
-
-
-def _sync(path: Path) -> None:
-    """Get a file or folder onto the disk, so that a power cut cannot publish a run with empty files."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -17,6 +17,12 @@ class Bare(str):
     """An unquoted scalar. It stays text until a field asks for more, so `no` and `1.10` survive."""
 
 
+class Expanded(Bare):
+    """Text with `${env.X}` filled in."""
+
+    source: str
+
+
 class Block(dict[str, Any]):
     """A mapping, with the line of each key."""
 

@@ -6,13 +6,20 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
 from evalyard.errors import InputError, Where, choices
+from evalyard.secrets.vault import BlockReader, Vault
 from evalyard.suite.datasets import DatasetSpec
 from evalyard.suite.document import Block, read_document
 from evalyard.suite.evaluation import Evaluation
-from evalyard.suite.section import Name, Section
+from evalyard.suite.live import Concurrency, Connector, Environment, HttpSpec, Positive, PromptSpec, Repeats
+from evalyard.suite.references import expand, learn_secrets
+from evalyard.suite.section import Name, Section, Tree
 from evalyard.suite.targets import StaticSpec, TargetSpec, flatten
 
-TARGET_TYPES: dict[str, type[TargetSpec]] = {"static": StaticSpec}
+TARGET_TYPES: dict[str, type[TargetSpec]] = {
+    "static": StaticSpec,
+    "prompt": PromptSpec,
+    **dict.fromkeys(("http", "agent", "app"), HttpSpec),
+}
 DEFAULT_DATASET = "dataset"
 
 
@@ -20,7 +27,11 @@ def _target(value: Any) -> TargetSpec:
     if not isinstance(value, Block):
         raise ValueError('holds targets, each a block of keys such as "id" and "type"')
     block = flatten(value)
-    kind = str(block.get("type"))
+    if block.get("type") is None and "endpoint" not in block:
+        for key, kind in (("output_file", "static"), ("llm_connector_ref", "prompt")):
+            if key in block:
+                raise InputError(f'a target with "{key}" needs "type: {kind}".', block.at(key))
+    kind = str(block.get("type") or "http")
     if kind not in TARGET_TYPES:
         raise InputError(f'unknown type "{kind}".\n{choices(kind, "Types", TARGET_TYPES)}', block.at("type"))
     return TARGET_TYPES[kind].parse(block)
@@ -31,6 +42,13 @@ class Suite(Section):
     description: str | None = None
     dataset: DatasetSpec | None = None
     datasets: dict[str, DatasetSpec] = Field(default_factory=dict)
+    base_url: Name | None = None
+    environments: dict[str, Environment] = Field(default_factory=dict)
+    variables: dict[str, Tree] = Field(default_factory=dict)
+    connectors: dict[str, Connector] = Field(default_factory=dict)
+    concurrency: Concurrency = 16
+    repeats: Repeats = 1
+    max_cost_usd: Positive | None = None
     evaluation: Evaluation | None = None
     targets: list[Annotated[SerializeAsAny[TargetSpec], BeforeValidator(_target)]] = Field(default_factory=list)
 
@@ -58,14 +76,17 @@ class Suite(Section):
         return (f"targets.{target.id}.dataset" if target and own else DEFAULT_DATASET), spec
 
 
-def load_suite(path: Path) -> Suite:
-    path = path.absolute()
-    return suite_from(read_document(path), path)
-
-
-def suite_from(document: Any, path: Path) -> Suite:
+def load_suite(path: Path, vault: Vault, blocks: BlockReader | None) -> Suite:
+    document = read_document(path)
     if not isinstance(document, Block):
         raise InputError('a suite is a block of keys: "name", "dataset", "evaluation", "targets".', Where(path, 1))
     if document.get("name") is None:
         document.put("name", path.stem, document.where)
-    return Suite.parse(document)
+    vault.protect(document)
+    learn_secrets(document, vault)
+    # Asking Prefect is slow, so it is asked only for what is needed.
+    vault.blocks = blocks
+    try:
+        return Suite.parse(expand(document, vault, document.where))
+    except InputError as error:
+        raise InputError(vault.redactor.hide(str(error))) from None

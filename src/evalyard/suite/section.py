@@ -21,7 +21,8 @@ from pydantic_core import ErrorDetails
 from evalyard.errors import InputError, Where, choices, clipped
 from evalyard.formats.paths import JsonPath
 from evalyard.formats.values import to_json
-from evalyard.suite.document import Bare, Block, Items
+from evalyard.secrets.credentials import without_credentials
+from evalyard.suite.document import Bare, Block, Expanded, Items
 
 T = TypeVar("T")
 
@@ -43,13 +44,16 @@ class Section(BaseModel):
         except ValidationError as error:
             raise _explain(error.errors()[0], block) from None
 
-    def at(self, key: str = "") -> Where | None:
-        """The line of a key, or of this section where the key is not written."""
-        return None if self._block is None else self._block.at(key)
+    def at(self, key: str = "", inner: str = "") -> Where | None:
+        """The line of a key or of one inside it, or of this section where the key is not written."""
+        if self._block is None:
+            return None
+        value = self._block.get(key)
+        return value.at(inner) if inner and isinstance(value, Block) else self._block.at(key)
 
     def as_written(self) -> Any:
-        """The section's own keys as plain values, without comments, layout or defaults."""
-        return typed(self._block or {})
+        """The section's own keys as plain values, without comments, layout, defaults or credentials."""
+        return without_credentials(typed(self._block or {}, unexpanded=True))
 
     @classmethod
     def keys(cls) -> list[str]:
@@ -146,16 +150,24 @@ def _explain(error: ErrorDetails, block: Block) -> InputError:
         return InputError(f"{subject}{error['ctx']['error']}.", where)
     if error["type"] in ("too_short", "string_too_short"):
         return InputError(f"{subject}is empty. Fill it in, or remove it.", where)
+    # A block is not quoted, as it may hold a credential.
+    kinds: dict[type, str] = {Block: "a block of keys", Items: "a list"}
+    found = kinds.get(type(error["input"])) or clipped(to_json(without_credentials({key: error["input"]})[key]), 60)
     expected = _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Input should be ")
-    return InputError(f"{subject}must be {expected}, not {clipped(to_json(error['input']), 60)}.", where)
+    return InputError(f"{subject}must be {expected}, not {found}.", where)
 
 
-def typed(value: Any) -> Any:
+def typed(value: Any, unexpanded: bool = False) -> Any:
     """A free-form value, with unquoted scalars read as JSON reads them: `no`, `007` and dates stay text."""
-    if isinstance(value, dict):
-        return {key: typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [typed(item) for item in value]
+    if isinstance(value, Block):
+        block = Block(value.where)
+        for key, item in value.items():
+            block.put(key, typed(item, unexpanded), value.at(key))
+        return block
+    if isinstance(value, Items):
+        return Items([typed(item, unexpanded) for item in value], value.places)
+    if unexpanded and isinstance(value, Expanded):
+        return value.source
     if not isinstance(value, Bare):
         return value
     if value in ("true", "True", "TRUE", "false", "False", "FALSE"):
@@ -194,3 +206,4 @@ Name = Annotated[str, AfterValidator(_not_blank)]
 PathText = Annotated[Name, AfterValidator(_valid_path)]
 PatternText = Annotated[str, AfterValidator(_valid_pattern)]
 OneOrMany = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Tree = Annotated[Any, BeforeValidator(lambda value: typed(value))]

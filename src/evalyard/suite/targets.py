@@ -1,6 +1,6 @@
 """The keys that every target has, and those of saved outputs."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 from slugify import slugify
@@ -13,7 +13,7 @@ from evalyard.suite.section import Name, OneOrMany, PathText, Section
 
 
 class TargetSpec(Section):
-    neighbours = ("config",)
+    neighbours: ClassVar[tuple[str, ...]] = ("config",)
 
     id: Name
     name: Name | None = None

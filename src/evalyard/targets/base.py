@@ -7,15 +7,18 @@ from pathlib import Path
 from evalyard.control import Control, Progress
 from evalyard.database import Connection, literal, write_parquet
 from evalyard.datasets.snapshot import Snapshot
-from evalyard.records import TargetInfo
+from evalyard.records import OutputStatus, TargetInfo
+from evalyard.store.draft import Draft
 from evalyard.store.schema import OUTPUTS, select_list
-from evalyard.store.store import Draft
+from evalyard.targets.answers import Probe
+from evalyard.transport.calls import Calls
 
-# Sorting holds every output in memory, so larger targets are stored in the order in which they were read.
-SORTED_UP_TO = 100_000
+# Sorting holds every output in memory, so larger targets are stored in the order in which they came.
+SORTED_ROWS = 100_000
+SORTED_BYTES = 64 * 2**20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """One target's share of a run."""
 
@@ -25,6 +28,10 @@ class Job:
     target: TargetInfo
     control: Control
     progress: Progress
+    calls: Calls
+    upstreams: dict[str, TargetInfo]
+    redo_errors: bool
+    probe: Probe | None
 
     @property
     def outputs_file(self) -> Path:
@@ -33,12 +40,22 @@ class Job:
     @property
     def rows(self) -> str:
         """The dataset rows that this run covers."""
-        return f"(SELECT * FROM {self.dataset.relation} WHERE position <= {self.target.n_rows})"
+        covered = f"position <= {self.target.n_rows}"
+        if self.probe:
+            covered = "position = 1" if self.probe.row_id is None else f"row_id = {literal(self.probe.row_id)}"
+        return f"(SELECT * FROM {self.dataset.relation} WHERE {covered})"
 
-    def write_outputs(self, found: str, on: str, repeats: str = "[0]", missing: str = "no output for this row") -> None:
-        """Store an output for every row and repeat `w`: the one in relation `f` that matches it, else `missing`.
+    def write_outputs(
+        self,
+        found: str,
+        on: str,
+        repeats: str,
+        size: int,
+        absent: tuple[OutputStatus, str] = ("missing", "no output for this row"),
+    ) -> None:
+        """Store an output for every row and repeat `w`: the one in relation `f` that matches it, else `absent`.
 
-        `found` has the columns of the outputs table from `status` on.
+        `found` has the columns of the outputs table from `status` on, and is read from `size` bytes.
         """
         names = OUTPUTS.names[OUTPUTS.names.index("status") :]
         columns = {name: f"f.{name}" for name in names} | {
@@ -47,11 +64,11 @@ class Job:
             "row_id": "w.row_id",
             "repeat": "w.repeat",
             "position": "w.position",
-            "status": "coalesce(f.status, 'missing')",
-            "error": f"CASE WHEN f.status IS NULL THEN {literal(missing)} ELSE f.error END",
+            "status": f"coalesce(f.status, '{absent[0]}')",
+            "error": f"CASE WHEN f.status IS NULL THEN {literal(absent[1])} ELSE f.error END",
         }
         wanted = f"(SELECT row_id, position, unnest({repeats}) AS repeat FROM {self.rows})"
-        order = "ORDER BY w.position, w.repeat" if self.target.n_rows <= SORTED_UP_TO else ""
+        order = "ORDER BY w.position, w.repeat" if self.target.n_rows <= SORTED_ROWS and size <= SORTED_BYTES else ""
         write_parquet(
             self.con,
             f"SELECT {select_list(OUTPUTS, **columns)} FROM {found} f RIGHT JOIN {wanted} w ON {on} {order}",
@@ -60,6 +77,10 @@ class Job:
 
 
 class Target(ABC):
+    def identity(self) -> str | None:
+        """A hash that changes when the target would give other outputs."""
+        return None
+
     @abstractmethod
     def check(self, job: Job) -> None:
         """Raise for all that can be known to be wrong without a call."""

@@ -34,7 +34,7 @@ _OUTPUT_NAMES = (
 )
 _NUMBERS = {"input_tokens": "BIGINT", "output_tokens": "BIGINT", "latency_ms": "DOUBLE", "cost_usd": "DOUBLE"}
 _REPLY = {
-    **dict.fromkeys(("output", "error", "finish_reason", "model"), "VARCHAR"),
+    **dict.fromkeys(("output", "error", "finish_reason", "model", "tool_calls"), "VARCHAR"),
     **dict.fromkeys(("input_tokens", "output_tokens"), "BIGINT"),
 }
 
@@ -194,6 +194,7 @@ def _batch_reader(provider: ModuleType, output_path: str | None) -> Callable[[An
     def read(line: Any) -> dict[str, Any]:
         reply: Reply = provider.read_batch_line(line)
         fields = {name: value for name, value in asdict(reply).items() if name in _REPLY}
+        fields["tool_calls"] = None if reply.tool_calls is None else to_json(reply.tool_calls)
         if path and reply.error is None:
             value = path.find(line)
             absent = value is MISSING or value is None

@@ -1,13 +1,16 @@
 """Saved outputs, joined to the dataset by id."""
 
 import glob
+import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalyard.database import first_column, literal, one_row
 from evalyard.errors import InputError, Where, counted, listing, shown
 from evalyard.formats.text import require_file
+from evalyard.formats.values import fingerprint
 from evalyard.records import SAMPLE_SIZE, TargetInfo
+from evalyard.secrets.tables import redact_file
 from evalyard.suite.section import beside
 from evalyard.suite.targets import StaticSpec
 from evalyard.targets.base import Job, Target
@@ -27,18 +30,31 @@ class StaticTarget(Target):
         self.spec = spec
         self.paths = list(dict.fromkeys(path for pattern in spec.output_file for path in self._expand(pattern)))
 
+    def identity(self) -> str:
+        digests = []
+        for path in self.paths:
+            with path.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return fingerprint([digests, self.spec.model_dump(include={"output_path", "id_field", "repeat_field", "join"})])
+
     def check(self, job: Job) -> None:
         self._survey(job)
 
     def produce(self, job: Job) -> TargetInfo:
         job.progress.begin("joining")
         survey = self._survey(job)
+        size = sum(path.stat().st_size for path in self.paths)
         same_row = {
             "id": "f.row_id = w.row_id",
             "row_number": "f.row_id = w.position::VARCHAR",
             "line": "f.line = w.position",
         }[self.spec.join]
-        job.write_outputs(_union(survey.files, "outputs"), f"{same_row} AND f.repeat = w.repeat", str(survey.trials))
+        job.write_outputs(
+            _union(survey.files, "outputs"), f"{same_row} AND f.repeat = w.repeat", str(survey.trials), size
+        )
+        redact_file(
+            job.con, job.outputs_file, ("output", "error"), ("raw", "contexts", "tool_calls"), job.calls.vault.redactor
+        )
         return replace(
             job.target,
             model=self.spec.model,

@@ -1,0 +1,158 @@
+"""All that happens before the first call: secrets, snapshots, checks, and the checkpoint."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import duckdb
+
+from evalyard.control import Control
+from evalyard.database import literal, one_row
+from evalyard.datasets.snapshot import Snapshot
+from evalyard.datasets.take import read_source, take_snapshot
+from evalyard.engine.plan import Plan, PlannedTarget
+from evalyard.engine.target_run import Work
+from evalyard.errors import EvalyardError, InputError, StoreError, listing, shown
+from evalyard.scoring.stream import check_columns
+from evalyard.secrets.redactor import Redactor
+from evalyard.store.draft import Checkpoint
+from evalyard.suite.references import learn_secrets
+from evalyard.targets.live import LiveTarget
+from evalyard.transport.calls import Calls
+from evalyard.transport.limits import Budget
+
+
+@contextmanager
+def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[Work]:
+    """Saved outputs are checked as they are read, unless calls would be made first or `check_all` is set."""
+    budget = Budget(plan.request.max_cost_usd or plan.suite.max_cost_usd)
+    calls = Calls(plan.vault, control, plan.environment, plan.suite.concurrency, budget)
+    with (
+        faults_explained(plan),
+        closing(calls),
+        plan.store.draft(plan.resuming.draft if plan.resuming else None) as draft,
+    ):
+        work = Work(plan, draft, {}, control, calls)
+        live = [planned.target for planned in plan.targets if isinstance(planned.target, LiveTarget)]
+        if not (plan.probe and plan.probe.sample is not None):
+            _bind(work, live)
+        _take_snapshots(work)
+        for planned in plan.targets if live or check_all else ():
+            with work.job(planned) as job:
+                planned.target.check(job)
+                _check_upstreams(work, planned)
+        if live and not (plan.probe or check_all):
+            _checkpoint(work)
+        yield work
+
+
+@contextmanager
+def faults_explained(plan: Plan) -> Iterator[None]:
+    """Give faults their remedy, and let no secret out in a message: Prefect stores them as they are."""
+    try:
+        try:
+            yield
+        except (OSError, duckdb.IOException) as error:
+            raise StoreError(
+                f"Cannot write the run to {shown(plan.store.path)}: {error}\nEarlier runs are unharmed. "
+                "Check the disk's space and the folder's permissions, or set EVALYARD_STORE to another folder."
+            ) from None
+        except duckdb.OutOfMemoryException as error:
+            raise EvalyardError(
+                f"Out of memory: {str(error).splitlines()[0]}\nRun fewer targets with --target."
+            ) from None
+    except Exception as error:
+        hidden = plan.vault.redactor.hide(str(error))
+        if hidden == str(error):
+            raise
+        raise (type(error)(hidden) if isinstance(error, EvalyardError) else RuntimeError(hidden)) from None
+
+
+def _bind(work: Work, live: list[LiveTarget]) -> None:
+    if work.plan.parent:
+        # Stored outputs are unmasked for scoring, which takes the secrets in Prefect's blocks too.
+        learn_secrets(work.plan.suite.as_written(), work.plan.vault)
+    for target in live:
+        target.bind(work.calls)
+        if target.spec.max_cost_usd and not target.priced:
+            message = '"max_cost_usd" needs a cost: give the target a "cost_path", or token paths and a "price".'
+            raise InputError(message, target.spec.at("max_cost_usd"))
+    if work.calls.budget.limit and live and not any(target.priced for target in live):
+        message = (
+            '"max_cost_usd" is set, but no target has a cost. Give one a "cost_path", or token paths and a "price".'
+        )
+        raise InputError(message, work.plan.suite.at("max_cost_usd"))
+
+
+def _take_snapshots(work: Work) -> None:
+    plan, draft = work.plan, work.draft
+    for index, (dataset_id, dataset) in enumerate(plan.datasets.items()):
+        with work.connection() as con:
+            if plan.parent and dataset.stored and not dataset.file:
+                source, redactor = Snapshot(plan.parent, dataset.stored).as_source(), Redactor()
+            else:
+                source, redactor = read_source(con, dataset.spec, draft.scratch, dataset.file), plan.vault.redactor
+            snapshot = work.datasets[dataset_id] = take_snapshot(
+                con, source, dataset.spec, draft, dataset_id, index, redactor
+            )
+            wanted = plan.probe and plan.probe.row_id
+            if (
+                wanted
+                and not one_row(con, f"SELECT count(*) FROM {snapshot.relation} WHERE row_id = {literal(wanted)}")[0]
+            ):
+                raise InputError(f'There is no row "{wanted}" in {shown(source.path)}. Give --row one of its ids.')
+            for planned in plan.targets:
+                if planned.dataset_id == dataset_id:
+                    check_columns(con, planned.scorers, snapshot)
+
+
+def _check_upstreams(work: Work, planned: PlannedTarget) -> None:
+    own = work.datasets[planned.dataset_id]
+    for upstream in (each for each in work.plan.targets if each.id in planned.upstreams):
+        other = work.datasets[upstream.dataset_id]
+        if other.info.source == own.info.source:
+            continue
+        with work.connection() as con:
+            [shared] = one_row(con, f"SELECT count(*) FROM {own.relation} JOIN {other.relation} USING (row_id)")
+        if not (shared and own.info.id_column and other.info.id_column):
+            files = " and ".join(Path(each.info.source).name for each in (own, other))
+            raise InputError(
+                f'"{planned.id}" depends on "{upstream.id}", but {files} share no id. '
+                "Give both an id column with the same ids, or use one dataset.",
+                work.plan.suite.at("targets"),
+            )
+
+
+def _checkpoint(work: Work) -> None:
+    plan, resuming = work.plan, work.plan.resuming
+    work.target_hashes.update({planned.id: planned.target.identity() for planned in plan.targets})
+    checkpoint = Checkpoint(
+        suite=plan.suite.name,
+        request=plan.request.to_json(),
+        dataset_hashes={dataset_id: dataset.info.content_hash for dataset_id, dataset in work.datasets.items()},
+        target_hashes=dict(work.target_hashes),
+        parent_run_id=resuming.checkpoint.parent_run_id if resuming else None,
+    )
+    if resuming:
+        for kind, before, now in (
+            ("dataset", resuming.checkpoint.dataset_hashes, checkpoint.dataset_hashes),
+            ("target", resuming.checkpoint.target_hashes, checkpoint.target_hashes),
+        ):
+            if changed := [name for name in before | now if before.get(name) != now.get(name)]:
+                names = [
+                    Path(work.datasets[name].info.source).name if name in work.datasets and kind == "dataset" else name
+                    for name in changed
+                ]
+                raise InputError(
+                    f"The {kind} {listing(names)} has changed since this run began, so its rows would not belong "
+                    "together. Change it back, or start a new run."
+                )
+        with work.connection() as con:
+            for planned in (each for each in plan.targets if isinstance(each.target, LiveTarget)):
+                journal = work.draft.journal(planned.id)
+                if published := resuming.published:
+                    journal.seed(con, published.outputs(published.target(planned.id)))
+                work.calls.budget.spent += one_row(con, f"SELECT coalesce(sum(cost_usd), 0) FROM {journal.relation()}")[
+                    0
+                ]
+    work.draft.save(checkpoint)

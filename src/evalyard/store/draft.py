@@ -1,0 +1,99 @@
+"""A run in the making. No view looks here."""
+
+import json
+import os
+import shutil
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from evalyard.formats.values import fingerprint
+from evalyard.store.folder import RunFolder
+from evalyard.store.journal import Journal
+from evalyard.store.schema import ROW_TABLES
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What a run with calls must be given again to go on."""
+
+    suite: str
+    request: str
+    dataset_hashes: dict[str, str]
+    target_hashes: dict[str, str | None]
+    parent_run_id: str | None
+
+
+@dataclass(frozen=True)
+class Draft:
+    path: Path
+
+    @property
+    def run_id(self) -> str:
+        return self.path.name
+
+    @property
+    def started_at(self) -> datetime:
+        return datetime.fromtimestamp((self.path / "started").stat().st_mtime, UTC)
+
+    @property
+    def folder(self) -> RunFolder:
+        """What `Store.publish` renames into place."""
+        return RunFolder(self.path / "run")
+
+    @property
+    def scratch(self) -> Path:
+        return self.path / "scratch"
+
+    def journal(self, target_id: str) -> Journal:
+        return Journal(self.path / f"journal-{fingerprint(target_id)}.jsonl")
+
+    def lock(self) -> FileLock:
+        """Held for as long as the run lives, which is how others tell it from one that was killed."""
+        return FileLock(self.path / "lock", thread_local=False, blocking=False)
+
+    @property
+    def alive(self) -> bool:
+        try:
+            with self.lock():
+                return False
+        except Timeout:
+            return True
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        try:
+            return Checkpoint(**json.loads((self.path / "checkpoint.json").read_bytes()))
+        except FileNotFoundError:
+            return None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """From here on the draft is kept until it is published."""
+        new = self.path / "checkpoint.new"
+        new.write_text(json.dumps(asdict(checkpoint)))
+        sync(new)
+        new.rename(self.path / "checkpoint.json")
+        sync(self.path)
+
+    def clear(self) -> None:
+        """Remove all that can be made again, and leave the journals."""
+        for folder in (self.scratch, self.folder.path):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def prepare(self) -> None:
+        self.clear()
+        for folder in (self.scratch, *(self.folder.path / table for table in ROW_TABLES)):
+            folder.mkdir(parents=True)
+        if not (self.path / "started").exists():
+            (self.path / "started").touch()
+
+
+def sync(path: Path) -> None:
+    """Get a file or folder onto the disk, so that a power cut cannot leave it empty under its final name."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

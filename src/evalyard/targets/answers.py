@@ -1,0 +1,81 @@
+"""What came of asking a live target one row, and how that is journalled."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalyard.errors import clipped
+from evalyard.formats.paths import MISSING
+from evalyard.formats.text import well_formed
+from evalyard.formats.values import to_json
+from evalyard.records import Reply
+from evalyard.secrets.redactor import Redactor
+from evalyard.transport.exchange import Outcome, Step
+from evalyard.transport.failures import Cause
+from evalyard.transport.messages import HttpRequest
+
+MAX_ERROR_CHARS = 1000
+
+
+@dataclass
+class Answer:
+    reply: Reply
+    # The reply's JSON, or MISSING.
+    raw: Any = MISSING
+    cause: Cause | None = None
+    attempts: int = 0
+    latency_ms: float | None = None
+    steps: list[Step] = field(default_factory=list)
+
+    @classmethod
+    def failed(cls, cause: Cause, message: str) -> "Answer":
+        return cls(Reply(error=message), cause=cause)
+
+    @classmethod
+    def of(cls, outcome: Outcome[Any], reply: Reply | None, raw: Any = MISSING) -> "Answer":
+        """`reply` is None where the exchange failed."""
+        cause = outcome.failure.cause if outcome.failure else "reply" if reply and reply.error else None
+        return cls(
+            reply or Reply(error=str(outcome.failure)), raw, cause, outcome.attempts, outcome.elapsed_ms, outcome.steps
+        )
+
+    def columns(self, redactor: Redactor) -> dict[str, Any]:
+        """The columns of the outputs table, with secrets masked."""
+        reply = self.reply
+
+        def text(value: str | None) -> str | None:
+            return value and redactor.redact(well_formed(value))
+
+        def document(value: Any) -> str | None:
+            return None if value is None or value is MISSING else redactor.redact_json(to_json(value))
+
+        error = text(reply.error)
+        return {
+            "status": "ok" if reply.error is None else "error",
+            "output": text(reply.output),
+            # Masked first: cutting could leave half a secret, which no mask would match.
+            "error": error and clipped(error, MAX_ERROR_CHARS),
+            "error_kind": self.cause,
+            "finish_reason": reply.finish_reason,
+            "attempts": self.attempts,
+            "latency_ms": self.latency_ms,
+            "input_tokens": reply.input_tokens,
+            "output_tokens": reply.output_tokens,
+            "cost_usd": reply.cost_usd,
+            "model": text(reply.model),
+            "contexts": document(reply.contexts),
+            "tool_calls": document(reply.tool_calls),
+            "raw": document(self.raw),
+        }
+
+
+@dataclass
+class Probe:
+    """`evalyard test`: one row, with a record of what each target sent and got."""
+
+    row_id: str | None = None
+    # Values that replace the row's own.
+    values: dict[str, Any] = field(default_factory=dict)
+    # A saved reply, read in place of a call.
+    sample: str | None = None
+    requests: dict[str, HttpRequest] = field(default_factory=dict)
+    answers: dict[str, Answer] = field(default_factory=dict)

@@ -1,0 +1,198 @@
+"""What HTTP and prompt targets share: variables, checks before the first call, the journal."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evalyard.database import one_row
+from evalyard.errors import InputError, choices
+from evalyard.formats.text import find_name
+from evalyard.formats.values import fingerprint
+from evalyard.records import Reply, TargetInfo
+from evalyard.secrets.credentials import says_secret
+from evalyard.secrets.redactor import MARK
+from evalyard.suite.live import Environment, LiveSpec, Pacing
+from evalyard.suite.model import Suite
+from evalyard.targets.answers import Answer
+from evalyard.targets.base import Job, Target
+from evalyard.targets.breaker import Breaker
+from evalyard.targets.caller import Caller
+from evalyard.targets.rows import BUILT_IN, Row, read_rows, row_names
+from evalyard.targets.upstream import Link
+from evalyard.transport.calls import Calls
+from evalyard.transport.limits import Budget
+from evalyard.transport.messages import HttpRequest, HttpResponse
+from evalyard.transport.sandbox import UNKNOWN, bound
+from evalyard.transport.settings import Settings
+from evalyard.transport.templates import RenderError, Template, TreeTemplate
+
+# Keys that change neither what is asked nor how the reply is read.
+_OPERATIONAL = {
+    *Pacing.model_fields,
+    "name",
+    "evaluation",
+    "dataset",
+    "max_cost_usd",
+    "stop_early",
+    "price",
+    "prices",
+    "api_key",
+    "auth",
+}
+
+
+class LiveTarget(Target):
+    settings: Settings
+
+    def __init__(self, spec: LiveSpec, suite: Suite, environment: Environment) -> None:
+        self.spec, self.suite = spec, suite
+        self.repeats = spec.repeats or suite.repeats
+        ids = [each.id for each in suite.targets]
+        self.links = {
+            name: Link.parse(text, ids, spec.at("depends_on", name)) for name, text in spec.depends_on.items()
+        }
+        self.variables = {
+            name: TreeTemplate(value, owner.at("variables", name))
+            for owner in (suite, spec, environment)
+            for name, value in owner.variables.items()
+        }
+        self.templates: list[Template] = []
+
+    @property
+    def upstream_ids(self) -> list[str]:
+        return list(dict.fromkeys(link.target_id for link in self.links.values()))
+
+    @property
+    @abstractmethod
+    def priced(self) -> bool:
+        """Whether its calls have a known cost. Valid once it is bound."""
+
+    @abstractmethod
+    def request(self, job: Job, row: Row, masked: bool = False) -> HttpRequest:
+        """The row's request, without any I/O."""
+
+    @abstractmethod
+    async def ask(self, job: Job, row: Row) -> Answer: ...
+
+    @abstractmethod
+    def read(self, response: HttpResponse) -> Reply: ...
+
+    @abstractmethod
+    def address(self) -> Any:
+        """What decides where calls go, beyond the target's own keys."""
+
+    def bind(self, calls: Calls) -> None:
+        """Resolve secrets and addresses."""
+        self.settings = Settings(calls.vault, self.variables)
+        self.settings.provide(self.templates)
+        self._names = {name for template in self.templates for name in template.names}
+
+    def values(self, row: Row, masked: bool = False) -> dict[str, Any]:
+        fixed = self.settings.masked if masked else self.settings.values
+        return fixed | {
+            name: bound(name, row.lookup(name)) for name in self._names if name not in fixed or name in row.upstream
+        }
+
+    def columns_used(self, job: Job) -> list[str]:
+        free = self._names - self.links.keys() - self.variables.keys()
+        return (
+            job.dataset.info.columns
+            if "row" in free
+            else sorted(name for name in free if job.dataset.column(name, "c"))
+        )
+
+    def identity(self) -> str:
+        return fingerprint(
+            [_lasting(self.spec.as_written()), _lasting(self.settings.masked), _lasting(self.address()), self.repeats]
+        )
+
+    def check(self, job: Job) -> None:
+        if job.probe and job.probe.sample is not None:
+            return
+        self._check_names(job)
+        # Every row is rendered now, so that a hole in the last one does not surface after the others are paid for.
+        for rows in read_rows(job, {}, 1):
+            job.control.check()
+            for row in rows:
+                row.upstream = dict.fromkeys(self.links, UNKNOWN)
+                try:
+                    self.request(job, row)
+                except RenderError as error:
+                    if error.certain or not self.links:
+                        message = f'target "{self.spec.id}", row "{row.row_id}": {error}.'
+                        raise InputError(message, error.where or self.spec.at()) from None
+
+    def produce(self, job: Job) -> TargetInfo:
+        journal, sample = job.draft.journal(self.spec.id), job.probe.sample if job.probe else None
+        kept = "status = 'ok'" if job.redo_errors else "status = 'ok' OR (status = 'error' AND pending IS NOT true)"
+        job.con.execute(
+            f"CREATE TEMP TABLE done AS SELECT row_id, repeat, status, cost_usd FROM {journal.relation()} WHERE {kept}"
+        )
+        done, answered, spent = one_row(
+            job.con, "SELECT count(*), count(*) FILTER (status = 'ok'), sum(cost_usd) FROM done"
+        )
+        job.progress.begin("calling", job.target.n_rows * self.repeats)
+        job.progress.done, job.progress.failed = done, done - answered
+        own = Budget(self.spec.max_cost_usd)
+        own.spent = spent or 0
+
+        async def ask(row: Row) -> Answer:
+            if sample is not None:
+                response = HttpResponse(200, {}, sample.encode())
+                reply = self.read(response)
+                return Answer(reply, response.json, "reply" if reply.error else None)
+            if job.probe:
+                job.probe.requests[self.spec.id] = self.request(job, row, masked=True)
+            return await self.ask(job, row)
+
+        batches = read_rows(job, self.links if sample is None else {}, 1 if job.probe else self.repeats, "done")
+        budgets = [own, job.calls.budget] if sample is None and self.priced else []
+        with journal.appending() as record:
+            caller = Caller(
+                job, ask, batches, record, Breaker(self.spec.stop_early and not job.probe, answered > 0), budgets
+            )
+            stopped = job.calls.network.run(caller.run(self.spec.concurrency or job.calls.concurrency))
+        batches.close()
+        repeats = 1 if job.probe else self.repeats
+        job.write_outputs(
+            journal.relation(),
+            "f.row_id = w.row_id AND f.repeat = w.repeat",
+            f"range({repeats})",
+            absent=("skipped", "not called, as the target stopped early"),
+            size=journal.path.stat().st_size,
+        )
+        # A target whose upstream stopped has rows left to do as well.
+        waiting_for = next(
+            (each for each in self.upstream_ids if each in job.upstreams and job.upstreams[each].stopped), None
+        )
+        return replace(
+            job.target,
+            model=getattr(self.spec, "model", None),
+            repeats=repeats,
+            columns_used=self.columns_used(job) if sample is None else [],
+            stopped=stopped or (waiting_for and f'its upstream "{waiting_for}" stopped early. Mend that'),
+        )
+
+    def _check_names(self, job: Job) -> None:
+        given = [*self.links, *self.variables, *(job.probe.values if job.probe else ())]
+        columns = row_names(job.dataset)
+        for template in self.templates:
+            for name in sorted(template.names - {*given, *BUILT_IN}):
+                if not find_name(name, columns):
+                    others = f" Variables: {', '.join(given)}." if given else ""
+                    raise InputError(
+                        f'target "{self.spec.id}": template uses "{name}", which is not a column of '
+                        f"{Path(job.dataset.info.source).name}.\n{choices(name, 'Columns', columns)}{others}",
+                        template.where,
+                    )
+
+
+def _lasting(value: Any) -> Any:
+    """A definition without what may change between the parts of one run, such as pacing and credentials."""
+    if not isinstance(value, dict):
+        return value
+    flat = {key: item for key, item in value.items() if key != "config"} | value.get("config", {})
+    flat["headers"] = {name: each for name, each in (flat.get("headers") or {}).items() if not says_secret(name)}
+    flat["env"] = {name: each for name, each in (flat.get("env") or {}).items() if not each.startswith(MARK)}
+    return {key: item for key, item in flat.items() if key not in {*_OPERATIONAL, "secrets"}}

@@ -1,0 +1,104 @@
+"""The rows that a live target is asked, with the variables that its templates see."""
+
+import json
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalyard.database import as_written, first_column
+from evalyard.datasets.snapshot import ROLES, Snapshot
+from evalyard.formats.text import find_name
+from evalyard.scoring.stream import whole_raw
+from evalyard.targets.base import Job
+from evalyard.targets.upstream import Link
+from evalyard.transport.templates import RenderError
+
+BATCH_ROWS = 256
+BUILT_IN = ("id", "row", "repeat")
+
+
+@dataclass
+class Row:
+    row_id: str
+    repeat: int
+    # By the dataset's own names.
+    columns: dict[str, Any]
+    # `id`, `input`, `expected` and `context`, where the dataset has them.
+    roles: dict[str, Any]
+    upstream: dict[str, Any] = field(default_factory=dict)
+    # Why it cannot be asked: an upstream failed on it, or gave a reply without the wanted path.
+    skipped: str | None = None
+    error: str | None = None
+
+    def lookup(self, name: str) -> Any:
+        if name in self.upstream:
+            return self.upstream[name]
+        if name in ROLES and name in self.roles:
+            return self.roles[name]
+        if name in self.columns:
+            return self.columns[name]
+        if own := find_name(name, self.columns):
+            return self.columns[own]
+        return {"id": self.row_id, "row": self.columns, "repeat": self.repeat}.get(name)
+
+
+def row_names(dataset: Snapshot) -> list[str]:
+    return list(dict.fromkeys([*dataset.info.columns, *filter(dataset.role_of, ROLES)]))
+
+
+def read_rows(
+    job: Job, links: Mapping[str, Link], repeats: int, done: str | None = None
+) -> Generator[list[Row], None, None]:
+    """Each row and repeat that is not in the relation `done`, a batch at a time."""
+    upstreams = list(dict.fromkeys(link.target_id for link in links.values()))
+    selected, joins = [], [f"ANTI JOIN {done} d ON d.row_id = c.row_id AND d.repeat = c.repeat"] * bool(done)
+    for at, target_id in enumerate(upstreams):
+        target = job.upstreams[target_id]
+        outputs = job.draft.folder.outputs(target)
+        # Repeat n follows the upstream's nth trial, however that is numbered.
+        trials = first_column(job.con, f"SELECT DISTINCT repeat FROM {outputs} ORDER BY 1")
+        replies = f"(SELECT row_id, repeat, status, error, output, {whole_raw(target).text} AS raw FROM {outputs} o)"
+        joins.append(
+            f"LEFT JOIN {replies} u{at} ON u{at}.row_id = c.row_id "
+            f"AND u{at}.repeat = {trials}[c.repeat % {len(trials)} + 1]"
+        )
+        selected.append(f", u{at}")
+    cases = f"(SELECT *, unnest(range({repeats})) AS repeat FROM {job.rows})"
+    query = f"SELECT c.* {''.join(selected)} FROM {cases} c {' '.join(joins)}"
+    restore = job.calls.vault.redactor.restore
+    with as_written(job.con):
+        for batch in job.con.sql(query).to_arrow_reader(BATCH_ROWS):
+            rows = []
+            for case in batch.to_pylist():
+                row = _row(case, job)
+                for variable, link in links.items():
+                    reply = case[f"u{upstreams.index(link.target_id)}"] or {}
+                    if reply.get("status") != "ok":
+                        cause = restore(reply.get("error") or "it has no row with this id")
+                        row.skipped = row.skipped or f'upstream "{link.target_id}" gave no output: {cause}'
+                        continue
+                    is_prompt = job.upstreams[link.target_id].type == "prompt"
+                    try:
+                        row.upstream[variable] = link.value(
+                            reply["raw"] and restore(reply["raw"]), restore(reply["output"]), is_prompt
+                        )
+                    except RenderError as error:
+                        row.error = str(error)
+                rows.append(row)
+            yield rows
+
+
+def _row(case: dict[str, Any], job: Job) -> Row:
+    dataset, restore = job.dataset, job.calls.vault.redactor.restore
+    roles = {}
+    for role in filter(dataset.role_of, ROLES):
+        text = case[role] and restore(case[role])
+        roles[role] = json.loads(text) if case[f"{role}_is_json"] else text
+    values = json.loads(restore(case["fields"]))
+    values |= {dataset.role_of(role): roles[role] for role in ("input", "context") if role in roles}
+    columns = {name: values.get(name) for name in dataset.info.columns}
+    for name, value in (job.probe.values if job.probe else {}).items():
+        own = dataset.role_of(name) or find_name(name, columns) or name
+        columns[own] = value
+        roles |= {role: value for role in roles if dataset.role_of(role) == own}
+    return Row(case["row_id"], case["repeat"], columns, roles)

@@ -1,0 +1,78 @@
+"""Limits on how many calls run at once, how fast they start, and what they may cost."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from evalyard.errors import StoppedEarly
+
+
+class Limiter:
+    def __init__(self, concurrency: int, per_minute: float | None = None) -> None:
+        self._slots = asyncio.Semaphore(concurrency)
+        self._turn = asyncio.Lock()
+        self._gap = 60 / per_minute if per_minute else 0.0
+        self._next_start = 0.0
+
+    async def __aenter__(self) -> None:
+        await self._slots.acquire()
+        try:
+            # Starts are spread evenly: providers enforce a per-minute limit over far shorter windows.
+            async with self._turn:
+                while (wait := self._next_start - time.monotonic()) > 0:
+                    await asyncio.sleep(wait)
+                self._next_start = time.monotonic() + self._gap
+        except BaseException:
+            self._slots.release()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        self._slots.release()
+
+    def pause(self, seconds: float) -> None:
+        """When the server asks one call to wait, the others would be told the same."""
+        self._next_start = max(self._next_start, time.monotonic() + seconds)
+
+
+class Budget:
+    """Admits a call only while those in flight, at the dearest price seen, would leave money over."""
+
+    def __init__(self, limit: float | None) -> None:
+        self.limit, self.spent = limit, 0.0
+        self._dearest: float | None = None
+        self._in_flight = 0
+        self._changed = asyncio.Condition()
+        self._blind = False
+
+    def charge(self, cost: float | None) -> None:
+        """`None` is a paid reply that did not say what it used."""
+        self._blind |= cost is None
+        self.spent += cost or 0
+        self._dearest = max(self._dearest or 0, cost or 0)
+
+    @asynccontextmanager
+    async def admit(self) -> AsyncIterator[None]:
+        if (limit := self.limit) is None:
+            yield
+            return
+        # Ten charges of 0.1 must use up 1.
+        reachable = limit * (1 - 1e-9)
+        async with self._changed:
+            await self._changed.wait_for(
+                lambda: (
+                    not self._in_flight
+                    or (self._dearest is not None and self.spent + self._in_flight * self._dearest < reachable)
+                )
+            )
+            if self._blind:
+                raise StoppedEarly("a reply reported no token counts, so max_cost_usd cannot be kept. Remove the limit")
+            if self.spent >= reachable:
+                raise StoppedEarly(f"max_cost_usd of ${limit:g} is spent. Raise it")
+            self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+            async with self._changed:
+                self._changed.notify_all()

@@ -1,0 +1,59 @@
+"""The values that are the same for every row: `env`, `secrets` and a suite's fixed variables."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from evalyard.errors import InputError, Where
+from evalyard.secrets.redactor import mask_for
+from evalyard.secrets.vault import Vault
+from evalyard.transport.sandbox import Setting
+from evalyard.transport.templates import RenderError, Template, TreeTemplate
+
+
+class Settings:
+    """`values` go into requests. `masked` has a mask for each secret, however short, and is for showing."""
+
+    def __init__(self, vault: Vault, variables: Mapping[str, TreeTemplate] | None = None) -> None:
+        self.vault = vault
+        self.values: dict[str, Any] = {}
+        self.masked: dict[str, Any] = {}
+        self._variables = variables or {}
+        self._secret: set[str] = set()
+
+    def provide(self, templates: Iterable[Template], secret: bool = False) -> None:
+        """Resolve all that these templates name. With `secret`, they are headers or credentials."""
+        for template in templates:
+            for space, name in sorted(template.references):
+                value = self.vault.require(name, secret or space == "secrets", template.where)
+                if self.vault.is_secret(name, secret or space == "secrets"):
+                    self._secret.add(name)
+                self.values.setdefault(space, {})[name] = Setting(value)
+                self.masked.setdefault(space, {})[name] = Setting(mask_for(name) if name in self._secret else value)
+            for name in sorted(template.names & self._variables.keys()):
+                self._provide_variable(name, secret)
+
+    def text(self, source: str, where: Where | None, secret: bool = False) -> str:
+        """A setting such as a base URL or key, which may name `env` and `secrets` but no column."""
+        template = Template(source, where)
+        self.provide([template], secret)
+        try:
+            return template.text(self.values)
+        except RenderError as error:
+            raise InputError(f"{error}. Only env, secrets and variables can be used here.", where) from None
+
+    def file(self, source: str, where: Where | None) -> Path:
+        folder = where.file.parent if where else Path.cwd()
+        return folder / Path(self.text(source, where)).expanduser()
+
+    def _provide_variable(self, name: str, secret: bool) -> None:
+        variable = self._variables[name]
+        for template in variable.templates:
+            if template.names:
+                raise InputError(
+                    f'variable "{name}" is fixed, so it cannot use "{min(template.names)}".', template.where
+                )
+        self.provide(variable.templates, secret)
+        for values in (self.values, self.masked):
+            value = variable.value(values)
+            values[name] = Setting(value) if isinstance(value, str) else value
