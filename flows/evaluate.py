@@ -5,17 +5,36 @@ from prefect import State, flow
 
 from evalyard.engine.request import Request
 from evalyard.orchestration.flow import final_state, run_in_flow
-from tasks.publish import publish_summary
 
 
 @flow
-def evaluate(suite: str = "data/suites/demo.yaml", limit: int | None = None) -> State[Any]:
-    """Run a suite and publish its summary.
+def evaluate(
+    suite: str = "data/suites/demo.yaml",
+    dataset: str = "",
+    host: str = "",
+    environment: str = "",
+    target: str = "",
+    limit: int = 0,
+    tag: str = "",
+) -> State[Any]:
+    """Run a suite.
 
     Args:
         suite: The suite file, from the project's folder.
-        limit: Evaluate only the first rows.
+        dataset: A dataset file to use in place of the suite's.
+        host: The base URL of relative endpoints, or ID=URL for one target.
+        environment: One of the suite's environments.
+        target: Run only this target and its upstreams.
+        limit: Evaluate only this many rows; 0 means all.
+        tag: A name for the run. With "baseline", later runs are compared with it.
     """
-    result = run_in_flow(Request(suite=Path(suite), limit=limit))
-    publish_summary(result)
-    return final_state(result)
+    request = Request(
+        suite=Path(suite),
+        dataset=Path(dataset) if dataset else None,
+        hosts=[host] if host else [],
+        environment=environment or None,
+        targets=[target] if target else [],
+        limit=limit or None,
+        tag=tag or None,
+    )
+    return final_state(run_in_flow(request))

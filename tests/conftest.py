@@ -3,11 +3,12 @@ import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 from tests.support.app import App, real_model
 from tests.support.needs import require
 from tests.support.prefect_server import stock_server
-from tests.support.project import REPOSITORY, UserProject
+from tests.support.project import REPOSITORY, UserProject, copy_project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -35,10 +36,7 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def example(project):
     """A copy of the repository's own Prefect project, with an empty store."""
-    for name in ("flows", "tasks", "metrics", "data", "examples"):
-        shutil.copytree(REPOSITORY / name, project.path / name, ignore=shutil.ignore_patterns("store", "*-batch*"))
-    shutil.copy(REPOSITORY / "prefect.yaml", project.path)
-    return project
+    return copy_project(project)
 
 
 @pytest.fixture(scope="session")
@@ -76,3 +74,12 @@ def other_app():
 def model_url():
     with real_model() as url:
         yield url
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    require(program, "Chromium on the PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=quiet) as chromium:
+        yield chromium

@@ -36,6 +36,15 @@ def test_the_readme_shows_real_output_and_working_commands(example, demo):
 
 
 def test_the_history_queries_answer(example, demo):
+    suite = example.path / "data/suites/nightly.yaml"
+    text = suite.read_text()
+    for model, options in (
+        ("smollm2-135m-instruct", ["--tag", "baseline"]),
+        ("flan-t5-base", []),
+        ("smollm2-135m-instruct", []),
+    ):
+        suite.write_text(text.replace("smollm2-135m-instruct", model))
+        example.cli("run", suite, "--direct", *options)
     for query in blocks("docs/history.md", "sql"):
         assert example.sql(query), query
 

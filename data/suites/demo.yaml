@@ -3,7 +3,7 @@ name: demo
 dataset: ../datasets/questions.parquet
 evaluation:
   metrics:
-    - {metric: contains, name: correct, ignore_case: true, whole_word: true, threshold: 0.3}
+    - {metric: contains, name: correct, ignore_case: true, whole_word: true}
     - brief  # from metrics/brevity.py
 targets:
   - id: smollm2

@@ -52,6 +52,9 @@ class Run:
     suite_hash: str
     definition: str
     notes: list[str]
+    baseline_run_id: str | None
+    # What differs from the baseline, other than outputs.
+    changes: list[str]
     flow_run_id: str | None
     evalyard_version: str
     format_version: int
@@ -133,6 +136,12 @@ class Summary:
     columns_used: list[str]
     metric_hash: str
     definition: str
+    # "mean", "sum" or a percentile such as "p95".
+    statistic: str
+    # Set for a figure that drifts by itself: a change smaller than this is never a regression.
+    drift_floor: float | None
+    slice_by: str | None = None
+    slice: str | None = None
 
     @property
     def worst(self) -> float | None:
@@ -164,13 +173,40 @@ class PassK:
 class Gate:
     target_id: str
     metric: str
-    kind: str
+    kind: Literal["threshold", "regression"]
     status: Verdict
     blocking: bool
-    operator: Operator
-    threshold: float
     value: float | None
     reason: str
+    # COLUMN=VALUE, for a gate on part of the dataset.
+    slice: str | None = None
+    operator: Operator | None = None
+    threshold: float | None = None
+    # Of a regression gate. Its `value` and `baseline_value` are over the `n` rows that pair.
+    baseline_run_id: str | None = None
+    baseline_value: float | None = None
+    n: int = 0
+    n_left_out: int = 0
+    p_value: float | None = None
+    p_adjusted: float | None = None
+    n_lost: int = 0
+    n_gained: int = 0
+    n_lost_to_errors: int = 0
+    lost_sample: list[str] = field(default_factory=list)
+    detectable: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expectation:
+    dataset_id: str
+    expectation: str
+    columns: list[str]
+    arguments: str
+    success: bool
+    blocking: bool
+    unexpected_count: int | None
+    sample_rows: list[str]
+    finding: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,6 +252,8 @@ class RunResult:
     datasets: list[DatasetInfo]
     targets: list[TargetInfo]
     summaries: list[Summary]
+    slices: list[Summary]
+    expectations: list[Expectation]
     pass_k: list[PassK]
     gates: list[Gate]
     comparisons: list[Comparison]

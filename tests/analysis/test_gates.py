@@ -65,3 +65,36 @@ def test_an_outage_of_every_target_is_no_verdict_and_is_stored(project):
     assert done.code == 2
     assert "no target gave any output" in done.out
     assert project.column("outputs", "error") == ["down"]
+
+
+def test_gates_on_errors_latency_and_cost(project):
+    project.rows(["x"] * 101)
+    lines = [{"id": n, "response": "x", "latency_ms": n, "cost_usd": 0.5} for n in range(1, 101)]
+    project.write("a.jsonl", [*lines, {"id": 101, "error": "refused", "latency_ms": 0}])
+    metrics = [
+        {"metric": "error_rate", "threshold": 0.01},
+        {"metric": "latency", "percentile": 95, "threshold": 90},
+        {"metric": "cost", "total": True, "threshold": 50},
+    ]
+    assert project.run(metrics=metrics, extract={"regex": "never"}).code == 1
+    assert project.column("gates", "status") == ["passed", "failed", "passed"]
+    assert project.column("gates", "value") == pytest.approx([1 / 101, 95.05, 50])
+    latency = project.latest("summaries")[1]
+    assert (latency["n"], latency["n_failed"], latency["ci_low"], latency["ci_high"]) == (100, 1, 89, 98)
+
+
+def test_gates_on_slices(project):
+    tags = [["a"], ["a", "b"], ["b"], None]
+    project.write("rows.jsonl", [{"id": n, "expected": "x", "tags": each} for n, each in enumerate(tags)])
+    project.write("a.jsonl", [{"id": n, "response": text} for n, text in enumerate("xxyx")])
+    assert project.run(metrics=[{"metric": "exact_match", "threshold": 0.7, "by": "tags"}]).code == 1
+    assert [(gate["slice"], gate["value"]) for gate in project.latest("gates")] == [
+        ("tags=(empty)", 1),
+        ("tags=a", 1),
+        ("tags=b", 0.5),
+    ]
+    assert project.run(metrics=[{"metric": "exact_match", "threshold": 1, "slice": {"tags": "a"}}]).code == 0
+    project.run(metrics=[{"metric": "exact_match", "threshold": 1, "slice": {"tags": "c"}}]).refused(
+        'no row has tags "c"'
+    )
+    project.run(slices=["tag"]).refused('Did you mean "tags"?')

@@ -1,8 +1,6 @@
 import os
 import signal
 import sqlite3
-import subprocess
-import sys
 import time
 from contextlib import closing
 
@@ -10,6 +8,7 @@ import psutil
 import pytest
 from pytest import approx
 
+from tests.support.app import after
 from tests.support.needs import eventually
 from tests.support.prefect_server import free_port
 from tests.support.public import gsm8k
@@ -123,8 +122,19 @@ def test_a_signal_ends_the_run_and_leaves_no_process(project, options, number, s
     assert not list(project.path.glob("data/store/unfinished/*"))
 
 
-def test_the_projects_flow_publishes_the_summary(example, prefect_api):
-    subprocess.run([sys.executable, "-c", "from flows.evaluate import evaluate; evaluate()"], check=True)
-    [flow_run_id] = example.column("runs", "flow_run_id")
-    [artifact] = prefect_api.post("artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run_id]}})
-    assert "smollm2 is better" in artifact["data"]
+def test_a_command_line_run_has_artifacts_and_can_be_cancelled_in_the_ui(project, app, prefect_api):
+    project.rows(["x"] * 20)
+    app.reply = lambda seen: after(0 if len(app.seen) <= 10 else 600, {"answer": "x"})
+    project.suite(name="cancelled", targets=[{"endpoint": app.url, "concurrency": 1}])
+    with project.start("run", "suite.yaml") as process:
+        eventually(lambda: len(app.seen) == 11)
+        [run] = prefect_api.post("flow_runs/filter", flow_runs={"name": {"any_": ["cancelled"]}})
+        eventually(lambda: prefect_api.artifacts(run["id"]).get("progress") == 49.5)
+        prefect_api.post(f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+        assert "evalyard resume" in process.communicate(timeout=30)[1]
+    assert prefect_api.flow_run(run["id"])["state_type"] == "CANCELLED"
+    app.reply = lambda seen: {"answer": "x"}
+    assert project.process("resume", "latest").code == 0
+    assert len(app.seen) == 21
+    artifacts = prefect_api.artifacts(project.column("runs", "flow_run_id")[0])
+    assert (artifacts["progress"], "0/20" in artifacts["cancelled-summary"]) == (100, True)

@@ -33,6 +33,20 @@ class PrefectApi:
     def tasks(self, flow_run_id):
         return self.post("task_runs/filter", flow_runs={"id": {"any_": [flow_run_id]}})
 
+    def artifacts(self, flow_run_id):
+        found = self.post("artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run_id]}})
+        return {each["key"] or each["type"]: each["data"] for each in found}
+
+    def deployment(self, name):
+        return next(each for each in self.post("deployments/filter") if each["name"] == name)
+
+    def start(self, name, **parameters):
+        return self.post(f"deployments/{self.deployment(name)['id']}/create_flow_run", parameters=parameters)["id"]
+
+    def ended(self, flow_run_id):
+        final = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
+        return eventually(lambda: (run := self.flow_run(flow_run_id))["state_type"] in final and run, 180, every=0.5)
+
     def is_up(self):
         try:
             return httpx.get(f"{self.url}/health").is_success

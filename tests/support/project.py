@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -125,3 +126,10 @@ class UserProject:
         done = self.run(metrics=[metric], **suite)
         assert not done.err
         return self.column("scores", "value")
+
+
+def copy_project(project):
+    for name in ("flows", "tasks", "metrics", "data", "examples"):
+        shutil.copytree(REPOSITORY / name, project.path / name, ignore=shutil.ignore_patterns("store", "*-batch*"))
+    shutil.copy(REPOSITORY / "prefect.yaml", project.path)
+    return project

@@ -8,6 +8,7 @@ import numpy as np
 
 from evalyard.analysis.corpus import corpus_figure, unit_sums
 from evalyard.analysis.intervals import (
+    BOOTSTRAP_UNITS,
     Interval,
     bootstrap,
     clip,
@@ -19,6 +20,7 @@ from evalyard.analysis.intervals import (
 from evalyard.analysis.pairing import Side, is_clustered, pair_rows
 from evalyard.analysis.significance import bootstrap_p, holm, mcnemar, paired_t, sign_flip
 from evalyard.database import Connection, first_column, one_row
+from evalyard.datasets.slices import Slice
 from evalyard.records import SAMPLE_SIZE, Comparison
 from evalyard.scoring.batch import Floats
 from evalyard.scoring.metric import Aggregate
@@ -42,7 +44,9 @@ def adjusted(family: Sequence[Comparison]) -> list[Comparison]:
     return [each if each.p_value is None else replace(each, p_adjusted=next(corrected)) for each in family]
 
 
-def compare(con: Connection, a: Side, b: Side, metric: str, aggregates: Mapping[str, Aggregate]) -> Comparison:
+def compare(
+    con: Connection, a: Side, b: Side, metric: str, aggregates: Mapping[str, Aggregate], part: Slice | None = None
+) -> Comparison:
     """`aggregates` holds each corpus metric's way from sums to a figure, by its metric hash."""
     in_a, in_b = a.summaries[metric], b.summaries[metric]
     result = Comparison(
@@ -62,7 +66,7 @@ def compare(con: Connection, a: Side, b: Side, metric: str, aggregates: Mapping[
         return replace(result, reason="the metric is defined differently on the two sides; rescore one")
     if in_a.corpus and in_a.metric_hash not in aggregates:
         return replace(result, reason="the metric's code has changed since; rescore both runs")
-    pair_rows(con, a, b, metric)
+    pair_rows(con, a, b, metric, part)
     return compare_pairs(con, a, b, result, aggregates.get(in_a.metric_hash))
 
 
@@ -98,6 +102,8 @@ def compare_pairs(con: Connection, a: Side, b: Side, result: Comparison, aggrega
         a_sample=first_column(con, sample.format(a_wins)),
         b_sample=first_column(con, sample.format(b_wins)),
     )
+    if (statistic := a.summaries[result.metric].statistic).startswith("p"):
+        return _by_quantile(con, result, float(statistic[1:]) / 100)
     return _by_bootstrap(con, a, b, result, aggregate) if aggregate else _by_mean(con, a, b, result)
 
 
@@ -126,7 +132,31 @@ def _by_mean(con: Connection, a: Side, b: Side, result: Comparison) -> Compariso
         )
     interval = clip(interval, span and -span, span)
     value_a, value_b = one_row(con, f"SELECT favg(a), favg(b) FROM {PAIRED}")
-    return _filled(result, value_a, value_b, difference.value, interval, test, p)
+    times = result.n * a.target.repeats if summary.statistic == "sum" else 1
+    interval = interval and (interval[0] * times, interval[1] * times)
+    return _filled(result, value_a * times, value_b * times, difference.value * times, interval, test, p)
+
+
+def _by_quantile(con: Connection, result: Comparison, share: float) -> Comparison:
+    """A paired bootstrap over units, on a histogram of the values, since bin counts add up."""
+    table = con.sql(f"SELECT dense_rank() OVER (ORDER BY unit) - 1 AS unit, a, b FROM {PAIRED}").fetchnumpy()
+    units, sides = np.asarray(table["unit"]) % BOOTSTRAP_UNITS, [np.asarray(table[side]) for side in "ab"]
+    # The bins are narrowest around the wanted quantile of each side.
+    near = np.clip(share + np.sinh(np.linspace(-6, 6, 61)) / 200, 0, 1)
+    edges = [np.unique(np.quantile(values, near, method="inverted_cdf")) for values in sides]
+    counts = [np.zeros((units.max() + 1, len(each))) for each in edges]
+    for histogram, values, ends in zip(counts, sides, edges, strict=True):
+        np.add.at(histogram, (units, np.searchsorted(ends, values)), 1)
+
+    def difference(sums: Floats) -> float:
+        totals = [np.cumsum(part) for part in np.split(sums, [len(edges[0])])]
+        in_a, in_b = (
+            ends[np.searchsorted(total, share * total[-1])] for ends, total in zip(edges, totals, strict=True)
+        )
+        return float(in_a - in_b)
+
+    value_a, value_b = (float(np.quantile(values, share)) for values in sides)
+    return _resampled(result, value_a, value_b, np.hstack(counts), difference)
 
 
 def _by_bootstrap(con: Connection, a: Side, b: Side, result: Comparison, aggregate: Aggregate) -> Comparison:
@@ -142,10 +172,14 @@ def _by_bootstrap(con: Connection, a: Side, b: Side, result: Comparison, aggrega
     value_a, value_b = (corpus_figure(sums.sum(axis=0), aggregate, worst) for sums in (sums_a, sums_b))
     if not math.isfinite(value_a - value_b):
         return replace(result, reason="the metric has no value on the paired rows")
-    resampled = bootstrap(np.hstack([sums_a, sums_b]), difference)
+    return _resampled(result, value_a, value_b, np.hstack([sums_a, sums_b]), difference)
+
+
+def _resampled(result: Comparison, a: float, b: float, units: Floats, difference: Aggregate) -> Comparison:
+    draws = bootstrap(units, difference)
     # A few units resample to the same sign every time; their signs cannot show more than a coin would.
-    p = max(bootstrap_p(resampled), mcnemar(len(sums_a), 0))
-    return _filled(result, value_a, value_b, value_a - value_b, percentile_interval(resampled), "bootstrap", p)
+    p = max(bootstrap_p(draws), mcnemar(len(units), 0))
+    return _filled(result, a, b, a - b, percentile_interval(draws), "bootstrap", p)
 
 
 def _filled(

@@ -28,6 +28,7 @@ def threshold_gate(summary: Summary, entry: MetricEntry, targets: Sequence[Targe
     return Gate(
         target_id=summary.target_id,
         metric=summary.metric,
+        slice=summary.slice_by and f"{summary.slice_by}={summary.slice}",
         kind="threshold",
         status=status,
         blocking=entry.blocking,
@@ -57,6 +58,8 @@ def _decide(summary: Summary, comparison: Operator, threshold: float) -> tuple[V
     low = -math.inf if summary.range_low is None else summary.range_low
     high = math.inf if summary.range_high is None else summary.range_high
     helping, hurting = (high, low) if comparison in (">=", ">") else (low, high)
+    if summary.statistic != "mean" and summary.n_unscored:
+        return "no_verdict", f"{counted(summary.n_unscored, 'unscored row')} could tip it either way"
     total, rows = summary.value * summary.n, summary.n + summary.n_unscored
 
     def with_rows(count: int, at: float, total: float) -> float:

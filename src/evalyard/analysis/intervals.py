@@ -69,6 +69,19 @@ def t_interval(mean: Mean) -> Interval | None:
     return mean.value - spread, mean.value + spread
 
 
+def quantile_of(con: Connection, relation: str, share: float, clustered: bool) -> tuple[float | None, Interval | None]:
+    """A quantile of `value`, with Woodruff's interval: the share of rows below it has one, and that maps back."""
+    [value] = one_row(con, f"SELECT quantile_cont(value, {share}) FROM {relation}")
+    below = (
+        None if value is None else mean_of(con, relation, f"(value <= {value!r})::INT", "unit" if clustered else None)
+    )
+    if below is None:
+        return None, None
+    low, high = wilson(share, effective_count(below))
+    [ends] = one_row(con, f"SELECT quantile_disc(value, [{low}, {high}]) FROM {relation}")
+    return value, (min(ends[0], value), max(ends[1], value))
+
+
 def clip(interval: Interval | None, low: float | None, high: float | None) -> Interval | None:
     """Hold an interval to the values that can occur. With no interval, those are all that is known."""
     if interval is None:

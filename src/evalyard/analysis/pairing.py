@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from evalyard.database import Connection, literal
+from evalyard.datasets.slices import Slice
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.records import Summary, TargetInfo
 
@@ -24,7 +25,7 @@ def is_clustered(a: Side, b: Side) -> bool:
     return any(side.dataset.info.cluster_by or side.target.repeats > 1 for side in (a, b))
 
 
-def pair_rows(con: Connection, a: Side, b: Side, metric: str) -> None:
+def pair_rows(con: Connection, a: Side, b: Side, metric: str, part: Slice | None = None) -> None:
     """Fill the table `pairs` with a row per id: its mean over repeats on each side, and its `state`.
 
     Only rows that are `paired` count. The others are `unmatched` (on one side only), `changed` (another
@@ -45,7 +46,8 @@ def pair_rows(con: Connection, a: Side, b: Side, metric: str) -> None:
                    CASE WHEN a.row_id IS NULL OR b.row_id IS NULL THEN 'unmatched'
                         WHEN {changed or "false"} THEN 'changed'
                         WHEN a.counts AND b.counts THEN 'paired' ELSE 'without_score' END AS state
-            FROM {_by_row(a, metric)} a FULL JOIN {_by_row(b, metric)} b ON a.row_id = b.row_id {cases}"""
+            FROM {_by_row(a, metric)} a FULL JOIN {_by_row(b, metric)} b ON a.row_id = b.row_id {cases}
+            {f"WHERE a.row_id IN {part.rows(a.dataset)}" if part else ""}"""
     )
 
 

@@ -12,10 +12,12 @@ from evalyard.analysis.intervals import (
     effective_count,
     mean_of,
     percentile_interval,
+    quantile_of,
     t_interval,
     wilson,
 )
 from evalyard.database import Connection, first_column, literal, one_row
+from evalyard.datasets.slices import Slice
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.errors import clipped
 from evalyard.formats.values import to_json
@@ -59,8 +61,11 @@ def count_outputs(con: Connection, dataset: Snapshot, target: TargetInfo) -> Tar
     )
 
 
-def summarise(con: Connection, dataset: Snapshot, target: TargetInfo, scorer: Scorer) -> Summary:
-    scores = f"(FROM {dataset.folder.scores(target)} WHERE metric = {literal(scorer.name)})"
+def summarise(
+    con: Connection, dataset: Snapshot, target: TargetInfo, scorer: Scorer, part: Slice | None = None
+) -> Summary:
+    within = f"AND row_id IN {part.rows(dataset)}" if part else ""
+    scores = f"(FROM {dataset.folder.scores(target)} WHERE metric = {literal(scorer.name)} {within})"
     scored, failed, failed_in, unscored, not_applicable, not_extracted, binary, highest, reason = one_row(
         con,
         f"""SELECT count(*) FILTER (status = 'scored'), count(*) FILTER (status = 'target_failed'),
@@ -73,8 +78,7 @@ def summarise(con: Connection, dataset: Snapshot, target: TargetInfo, scorer: Sc
     scale, aggregate = scorer.metric.scale, type(scorer.metric).aggregate
     if scale.pass_fail is None:
         # A function that declares no range shows by its values whether it is a share.
-        within = highest is not None and highest <= 1
-        scale = replace(scale, pass_fail=bool(binary), high=1.0 if within else None)
+        scale = replace(scale, pass_fail=bool(binary), high=1.0 if highest is not None and highest <= 1 else None)
 
     clustered = bool(dataset.info.cluster_by) or target.repeats > 1
     rows = f"(SELECT *, position AS unit FROM {scores})"
@@ -82,9 +86,14 @@ def summarise(con: Connection, dataset: Snapshot, target: TargetInfo, scorer: Sc
         rows = f"(SELECT s.*, c.cluster AS unit FROM {scores} s JOIN {dataset.relation} c USING (position))"
     value = std_error = interval = None
     method = "bootstrap" if aggregate else "wilson" if scale.pass_fail else "t"
-    if aggregate:
+    statistic = scorer.metric.statistic()
+    if isinstance(statistic, float):
+        method, (value, interval) = "order statistics", quantile_of(con, rows, statistic, clustered)
+    elif aggregate:
         value, std_error, interval = _corpus(con, rows, aggregate, scale.worst)
     elif mean := mean_of(con, rows, "value", "unit" if clustered else None):
+        if statistic == "sum":
+            mean = replace(mean, value=mean.value * mean.n, std_error=mean.std_error and mean.std_error * mean.n)
         value, std_error = mean.value, mean.std_error
         interval = wilson(mean.value, effective_count(mean)) if scale.pass_fail else t_interval(mean)
     if value is not None:
@@ -112,6 +121,10 @@ def summarise(con: Connection, dataset: Snapshot, target: TargetInfo, scorer: Sc
         columns_used=dataset_columns(scorer, dataset),
         metric_hash=scorer.hash,
         definition=to_json(scorer.definition),
+        statistic=statistic if isinstance(statistic, str) else f"p{statistic * 100:g}",
+        drift_floor=scale.drift_floor,
+        slice_by=part.column if part else None,
+        slice=part.value if part else None,
     )
 
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from evalyard.cli import history, running
+from evalyard.cli import history, keeping, running
 from evalyard.cli.signals import control, exit_on_signals
 from evalyard.errors import EvalyardError
 
@@ -29,6 +29,10 @@ for command in (
     history.compare,
     history.sql,
     history.metrics,
+    keeping.tag,
+    keeping.prune,
+    keeping.views,
+    keeping.serve,
 ):
     app.command()(command)
 
@@ -50,6 +54,11 @@ def run_command(arguments: list[str]) -> int:
         from evalyard.report.terminal import inert
 
         print(inert(str(error)) + control.way_on, file=sys.stderr)
+    except OSError as error:
+        print(
+            f"{error.filename or 'A file'}: {error.strerror or error}. Check the path, its permissions and the disk's space.{control.way_on}",
+            file=sys.stderr,
+        )
     except Exception as error:
         if os.environ.get("EVALYARD_DEBUG"):
             raise

@@ -3,22 +3,13 @@
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from evalyard.cli.options import Json, RunName
+from evalyard.cli.options import Json, RunName, open_store
 from evalyard.project import Project
-
-if TYPE_CHECKING:
-    from evalyard.store.store import Store
-
-
-def _store() -> "Store":
-    from evalyard.store.store import Store
-
-    return Store(Project.find().store)
 
 
 def runs(
@@ -33,10 +24,12 @@ def runs(
     from evalyard.report.tables import write_json
     from evalyard.report.terminal import COLOURS, make_console, plain, table
 
-    stored = [folder.run for folder in _store().runs(suite)]
+    stored = [folder.run for folder in open_store().runs(suite)]
     newest = sorted(stored, key=lambda run: run.finished_at, reverse=True)[:limit]
+    by_suite = {name: open_store().tags(name) for name in {run.suite for run in newest}}
+    tags = {run.run_id: [tag for tag, run_id in by_suite[run.suite].items() if run_id == run.run_id] for run in newest}
     if json:
-        write_json([asdict(run) for run in newest], sys.stdout)
+        write_json([asdict(run) | {"tags": tags[run.run_id]} for run in newest], sys.stdout)
     elif not newest:
         print("No runs yet. Make one with: evalyard run SUITE", file=sys.stderr)
     else:
@@ -47,11 +40,12 @@ def runs(
                 plain(run.status, COLOURS[run.status]),
                 f"{run.finished_at.astimezone():%Y-%m-%d %H:%M}",
                 (run.git_sha or "")[:8],
+                ", ".join(tags[run.run_id]),
             ]
             for run in newest
         ]
-        make_console().print(table(["run", "version", "status", "finished", "commit"], rows))
-    for draft in _store().drafts():
+        make_console().print(table(["run", "version", "status", "finished", "commit", "tags"], rows))
+    for draft in open_store().drafts():
         if draft.checkpoint and suite in (None, draft.checkpoint.suite):
             state = "is running" if draft.alive else f"is unfinished: evalyard resume {draft.run_id}"
             print(f"Run {draft.run_id} of {draft.checkpoint.suite} {state}", file=sys.stderr)
@@ -61,19 +55,23 @@ def show(
     run: RunName = "latest",
     row_id: Annotated[str | None, Argument(metavar="[ROW]", help="A row's id.")] = None,
     row: Annotated[str | None, Option(metavar="ID", help="The same as ROW.")] = None,
+    markdown: Annotated[bool, Option("--markdown", help="Print the summary as Markdown.")] = False,
 ) -> None:
     """Print a run's summary, or one row with every target's output.
 
     Example: evalyard show latest q007
     """
     from evalyard.database import connect
+    from evalyard.report.markdown import summary_markdown
     from evalyard.report.rows import print_row
     from evalyard.report.terminal import make_console, print_result
 
-    folder = _store().find(run)
+    folder = open_store().find(run)
     if wanted := row_id or row:
         with connect() as con:
             print_row(make_console(), con, folder, wanted)
+    elif markdown:
+        print(summary_markdown(folder.result), end="")
     else:
         print_result(make_console(), folder.result)
 
@@ -95,7 +93,7 @@ def compare(
     from evalyard.report.tables import write_json
     from evalyard.report.terminal import make_console, print_comparisons
 
-    pairs = select_pairs(_store(), a, b)
+    pairs = select_pairs(open_store(), a, b)
     with redirect_stdout(sys.stderr):
         aggregates = stored_aggregates([side for pair in pairs for side in pair], Project.find().root)
     with connect() as con:
@@ -119,6 +117,9 @@ def compare(
 def sql(
     query: Annotated[str, Argument(help="DuckDB SQL over the store's views.")],
     format: Annotated[Literal["table", "json", "csv"], Option(help="How to print the rows.")] = "table",
+    as_of: Annotated[
+        str | None, Option(metavar="WHEN", help="Only runs up to a version, a UTC date or time, or a run.")
+    ] = None,
 ) -> None:
     """Query all stored runs: runs, targets, cases, outputs, scores, summaries and more.
 
@@ -128,7 +129,7 @@ def sql(
     from evalyard.report.terminal import make_console
     from evalyard.store import views
 
-    with views.query(_store(), query) as reader:
+    with views.query(open_store(), query, as_of) as reader:
         if reader is None:
             return
         if format == "json":

@@ -1,12 +1,17 @@
 """Arguments and options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from evalyard.project import Project
+
+if TYPE_CHECKING:
+    from evalyard.store.store import Store
+
 SuiteFile = Annotated[Path, Argument(help="The suite file, YAML or JSON.", metavar="SUITE")]
-RunName = Annotated[str, Argument(help='A run id, "latest" or SUITE@VERSION.', metavar="RUN")]
+RunName = Annotated[str, Argument(help='A run id, a tag, "latest", SUITE@TAG or SUITE@VERSION.', metavar="RUN")]
 Direct = Annotated[bool, Option("--direct", help="Do without Prefect, and without its Secret blocks.")]
 Targets = Annotated[
     list[str] | None, Option("--target", metavar="ID", help="Only this target and its upstreams; repeatable.")
@@ -19,3 +24,15 @@ Environment = Annotated[str | None, Option("--env", metavar="NAME", help="One of
 MaxCost = Annotated[float | None, Option(metavar="USD", min=1e-9, help="Replaces the suite's max_cost_usd.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Show Prefect's log.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Tag = Annotated[
+    str | None, Option("--tag", metavar="TAG", help='Name the run. "baseline" also skips the regression gate.')
+]
+Force = Annotated[bool, Option("--force", help="Make it the baseline even if it is limited, unfinished or has errors.")]
+Junit = Annotated[Path | None, Option(metavar="FILE", help="Write the gates as JUnit XML.")]
+Markdown = Annotated[Path | None, Option(metavar="FILE", help="Write the summary as Markdown.")]
+
+
+def open_store() -> "Store":
+    from evalyard.store.store import Store
+
+    return Store(Project.find().store)

@@ -9,7 +9,21 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 from typer import Argument, Option
 
-from evalyard.cli.options import Dataset, Direct, Environment, Hosts, MaxCost, RunName, SuiteFile, Targets, Verbose
+from evalyard.cli.options import (
+    Dataset,
+    Direct,
+    Environment,
+    Force,
+    Hosts,
+    Junit,
+    Markdown,
+    MaxCost,
+    RunName,
+    SuiteFile,
+    Tag,
+    Targets,
+    Verbose,
+)
 from evalyard.cli.signals import control
 from evalyard.engine.request import Request
 from evalyard.errors import InputError, counted, shown
@@ -30,6 +44,10 @@ def run(
     host: Hosts = None,
     env: Environment = None,
     max_cost: MaxCost = None,
+    tag: Tag = None,
+    force: Force = False,
+    junit: Junit = None,
+    markdown: Markdown = None,
     verbose: Verbose = False,
 ) -> None:
     """Run a suite, store it and print the summary.
@@ -44,8 +62,10 @@ def run(
         hosts=host or [],
         environment=env,
         max_cost_usd=max_cost,
+        tag=tag,
+        force=force,
     )
-    _execute(_planner(request), direct, verbose)
+    _execute(_planner(request), direct, verbose, junit, markdown)
 
 
 def rescore(
@@ -54,13 +74,23 @@ def rescore(
     direct: Direct = False,
     target: Targets = None,
     dataset: Annotated[Path | None, Option(metavar="FILE", help="Score against this corrected dataset.")] = None,
+    tag: Tag = None,
+    force: Force = False,
+    junit: Junit = None,
+    markdown: Markdown = None,
     verbose: Verbose = False,
 ) -> None:
     """Score a run's stored outputs with a suite's metrics, as a new run.
 
     Example: evalyard rescore latest data/suites/demo.yaml
     """
-    _execute(_planner(Request(suite=suite, targets=target or [], dataset=dataset, rescore=run)), direct, verbose)
+    _execute(
+        _planner(Request(suite=suite, targets=target or [], dataset=dataset, rescore=run, tag=tag, force=force)),
+        direct,
+        verbose,
+        junit,
+        markdown,
+    )
 
 
 def resume(
@@ -70,6 +100,8 @@ def resume(
     direct: Direct = False,
     errors: Annotated[bool, Option("--errors", help="Also redo failed rows, and what depends on them.")] = False,
     max_cost: MaxCost = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
     verbose: Verbose = False,
 ) -> None:
     """Go on with a run. Finished rows are not sent again.
@@ -82,7 +114,7 @@ def resume(
 
         return plan_resume(run, errors, max_cost, Project.find(), blocks)
 
-    _execute(plan, direct, verbose)
+    _execute(plan, direct, verbose, junit, markdown)
 
 
 def validate(
@@ -167,23 +199,47 @@ def _session(direct: bool, verbose: bool = False) -> Iterator["Session | None"]:
             yield session
 
 
-def _execute(planner: Callable[["BlockReader | None"], "Plan"], direct: bool, verbose: bool) -> NoReturn:
+def _execute(
+    planner: Callable[["BlockReader | None"], "Plan"],
+    direct: bool,
+    verbose: bool,
+    junit: Path | None,
+    markdown: Path | None,
+) -> NoReturn:
+    for file in filter(None, (junit, markdown)):
+        # Tried now, so that a bad path is found before the run, and an old run's file cannot pass for this one's.
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(b"")
+    refusal = None
     with _session(direct, verbose) as session:
         if session:
             session.launch()
 
         from evalyard.cli.progress import progress_bars
-        from evalyard.engine.walk import run_plan
+        from evalyard.engine.walk import NotTagged, run_plan
+        from evalyard.report.junit import junit_xml
+        from evalyard.report.markdown import summary_markdown
         from evalyard.report.terminal import make_console, print_result
 
         with progress_bars(control):
             plan = planner(session.read_secret if session else None)
-            if session:
-                from evalyard.orchestration.flow import run_as_flow
+            try:
+                if session:
+                    from evalyard.orchestration.flow import run_as_flow
 
-                session.connect()
-                result = run_as_flow(plan, control)
-            else:
-                result = run_plan(plan, control).result
+                    session.connect()
+                    result = run_as_flow(plan, control)
+                else:
+                    result = run_plan(plan, control).result
+            except NotTagged as error:
+                result, refusal = error.result, error
     print_result(make_console(), result)
+    if junit:
+        junit.write_bytes(junit_xml(result))
+    if markdown:
+        markdown.write_text(summary_markdown(result), encoding="utf-8")
+    if refusal:
+        raise refusal
+    if plan.request.tag:
+        print(f"Tagged {result.run.suite}@{plan.request.tag}.")
     raise typer.Exit(result.exit_code)

@@ -11,7 +11,8 @@ from typing import NoReturn
 
 from evalyard.control import Control
 
-GRACE_S = 2.0
+# How long a command has to wind down. `serve` allows itself longer, for its worker.
+grace_s = 2.0
 
 # The one run of this process. A signal stops it, and the progress display reads it.
 control = Control()
@@ -30,7 +31,7 @@ def exit_on_signals(command: Callable[[], int]) -> NoReturn:
     while worker.is_alive() and not signals:
         worker.join(0.05)
     if worker.is_alive():
-        deadline = time.monotonic() + GRACE_S
+        deadline = time.monotonic() + grace_s
         # A query that starts just after one interrupt needs the next.
         while worker.is_alive() and time.monotonic() < deadline and len(signals) < 2:
             control.stop()

@@ -26,8 +26,13 @@ class Snapshot:
         """The dataset's own name for a role."""
         return getattr(self.info, f"{name}_column") if name in ROLES else None
 
-    def column(self, name: str, table: str) -> Column | None:
-        """A role, or a column by its own name, in the relation that is called `table`."""
+    def column(self, name: str, table: str, as_typed: bool = False) -> Column | None:
+        """A role, or a column by its own name, in the relation that is called `table`.
+
+        With `as_typed`, a column wins over the role of the same name, whose value may have been converted.
+        """
+        if as_typed and name in self.info.columns:
+            return self._own(name, table)
         if self.role_of(name):
             return _role(name, table)
         if name == "id":

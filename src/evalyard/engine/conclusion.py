@@ -4,26 +4,31 @@ from dataclasses import replace
 from importlib.metadata import version
 from itertools import combinations
 
+from evalyard.analysis.changes import changes
 from evalyard.analysis.comparisons import compare_all
 from evalyard.analysis.gates import threshold_gate, verdict
 from evalyard.analysis.pairing import Side
+from evalyard.engine.baseline import find_baseline, gates_against
 from evalyard.engine.request import Request
-from evalyard.engine.target_run import Work
+from evalyard.engine.target_run import TargetOutcome, Work
+from evalyard.errors import counted
 from evalyard.formats.values import fingerprint, to_json
-from evalyard.records import Run, RunResult
+from evalyard.records import Run, RunResult, Summary
 from evalyard.store.schema import FORMAT_VERSION
+from evalyard.suite.evaluation import MetricEntry
 
 
 def conclude(work: Work, flow_run_id: str | None) -> RunResult:
     plan, draft = work.plan, work.draft
-    outcomes = [work.outcomes[planned.id] for planned in plan.targets]
+    outcomes = [work.outcomes[planned.id] for planned in plan.targets if not work.unmet]
     targets = [outcome.info for outcome in outcomes]
     summaries = [summary for outcome in outcomes for summary in outcome.summaries]
     scorers = [scorer for planned in plan.targets for scorer in planned.scorers]
     gates = [
         threshold_gate(summary, scorer.entry, targets)
-        for summary, scorer in zip(summaries, scorers, strict=True)
-        if scorer.entry.threshold is not None
+        for planned, outcome in zip(plan.targets, outcomes, strict=False)
+        for scorer in planned.scorers
+        for summary in _gated(scorer.entry, outcome)
     ]
     sides = [
         Side(draft.run_id, work.datasets[each.info.dataset_id], each.info, {one.metric: one for one in each.summaries})
@@ -35,7 +40,16 @@ def conclude(work: Work, flow_run_id: str | None) -> RunResult:
     with work.connection() as con:
         comparisons = compare_all(con, pairs, aggregates)
 
+    baseline = None
+    if plan.suite.regression and not (plan.sets_baseline or plan.probe or work.unmet):
+        baseline = find_baseline(plan)
+        gates += gates_against(work, baseline, sides, aggregates)
     status, reason = verdict(targets, summaries, gates)
+    if work.unmet:
+        status, reason = (
+            "no_verdict",
+            f"the dataset fails {counted(len(work.unmet), 'expectation')}, so no target was run",
+        )
     definition = plan.vault.redactor.hide(to_json(plan.suite.as_written()))
     request, parent_run_id = plan.request, plan.resuming.checkpoint.parent_run_id if plan.resuming else None
     if plan.parent:
@@ -44,6 +58,8 @@ def conclude(work: Work, flow_run_id: str | None) -> RunResult:
         request = replace(
             made_by,
             suite=request.suite,
+            suite_text=None,
+            tag=request.tag,
             targets=request.targets or made_by.targets,
             dataset=request.dataset or made_by.dataset,
         )
@@ -65,16 +81,33 @@ def conclude(work: Work, flow_run_id: str | None) -> RunResult:
         suite_hash=fingerprint(definition),
         definition=definition,
         notes=plan.notes,
+        baseline_run_id=baseline.run_id if baseline else None,
+        changes=[],
         flow_run_id=flow_run_id,
         evalyard_version=version("evalyard"),
         format_version=FORMAT_VERSION,
     )
-    return RunResult(
+    result = RunResult(
         run=run,
         datasets=[dataset.info for dataset in work.datasets.values()],
         targets=targets,
         summaries=summaries,
+        slices=[each for outcome in outcomes for each in outcome.slices],
+        expectations=work.expectations,
         pass_k=[each for outcome in outcomes for each in outcome.pass_k],
         gates=gates,
         comparisons=comparisons,
     )
+    return replace(result, run=replace(run, changes=changes(baseline.result, result))) if baseline else result
+
+
+def _gated(entry: MetricEntry, outcome: TargetOutcome) -> list[Summary]:
+    """The figures that an entry's threshold applies to."""
+    if entry.threshold is None:
+        return []
+    return [
+        each
+        for each in (outcome.slices if entry.sliced_by else outcome.summaries)
+        if (each.metric, each.slice_by) == (entry.label, entry.sliced_by)
+        and (not entry.slice or each.slice in entry.slice.values())
+    ]

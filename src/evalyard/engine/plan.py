@@ -16,10 +16,12 @@ from evalyard.secrets.vault import BlockReader, Vault
 from evalyard.store.draft import Checkpoint, Draft
 from evalyard.store.folder import RunFolder
 from evalyard.store.store import Store
+from evalyard.store.tags import check_tag
 from evalyard.suite.datasets import DatasetSpec, Roles
 from evalyard.suite.evaluation import Evaluation
 from evalyard.suite.live import Environment, HttpSpec, LiveSpec, PromptSpec
 from evalyard.suite.model import Suite, load_suite
+from evalyard.suite.regression import BASELINE
 from evalyard.suite.targets import StaticSpec, TargetSpec
 from evalyard.targets.answers import Probe
 from evalyard.targets.base import Target
@@ -75,6 +77,10 @@ class Plan:
     notes: list[str] = field(default_factory=list)
 
     @property
+    def sets_baseline(self) -> bool:
+        return self.request.tag in (BASELINE, self.suite.regression.baseline if self.suite.regression else BASELINE)
+
+    @property
     def limit(self) -> int | None:
         return self.parent.run.row_limit if self.parent else self.request.limit
 
@@ -90,7 +96,7 @@ def make_plan(
     if request.limit is not None and request.limit < 1:
         raise InputError(f"A limit of {request.limit} selects no rows. Give 1 or more.")
     vault, store = Vault([project.root, request.suite.parent]), Store(project.store)
-    suite = load_suite(request.suite, vault, blocks)
+    suite = load_suite(request.suite, vault, blocks, request.suite_text)
     if request.environment and request.environment not in suite.environments:
         remedy = choices(request.environment, "Environments", suite.environments)
         raise InputError(f'there is no environment "{request.environment}".\n{remedy}', suite.at("environments"))
@@ -102,6 +108,7 @@ def make_plan(
         _plan_rescore(plan, plan.parent, catalogue)
     else:
         _plan_run(plan, catalogue, request.dataset or stand_in)
+    _check_regression(plan)
     if request.dataset:
         require_file(request.dataset, "The dataset")
         if len(plan.datasets) > 1:
@@ -110,6 +117,22 @@ def make_plan(
                 "Choose targets that share one with --target."
             )
     return plan
+
+
+def _check_regression(plan: Plan) -> None:
+    request, suite = plan.request, plan.suite
+    if request.tag:
+        check_tag(request.tag)
+    if plan.sets_baseline and request.limit and not request.force:
+        raise InputError(f'A run with --limit does not take the tag "{request.tag}". Drop the limit, or add --force.')
+    blocks = [each for each in (suite.evaluation, *(spec.evaluation for spec in suite.targets)) if each]
+    names = list(dict.fromkeys(entry.label for block in blocks for entry in block.metrics))
+    for rule in suite.regression.metrics if suite.regression else ():
+        if rule.metric not in names:
+            remedy = choices(rule.metric, "Names under evaluation", names)
+            raise InputError(
+                f'regression lists "{rule.metric}", which no target is scored by.\n{remedy}', rule.at("metric")
+            )
 
 
 def _plan_run(plan: Plan, catalogue: Catalogue, stand_in: Path | None) -> None:
@@ -236,7 +259,10 @@ def _target(plan: Plan, spec: TargetSpec, hosts: dict[str, str], scorers: list[S
 
 
 def make_scorers(evaluation: Evaluation, catalogue: Catalogue) -> list[Scorer]:
-    scorers = [Scorer(entry, catalogue.build(entry), evaluation.extract_for(entry)) for entry in evaluation.metrics]
+    built = [(entry, catalogue.build(entry)) for entry in evaluation.metrics]
+    scorers = [
+        Scorer(entry, metric, evaluation.extract_for(entry) if metric.reads_output else None) for entry, metric in built
+    ]
     for scorer in scorers:
         scale, threshold = scorer.metric.scale, scorer.entry.threshold
         too_low = threshold is not None and scale.low is not None and threshold < scale.low

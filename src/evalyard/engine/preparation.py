@@ -8,11 +8,14 @@ import duckdb
 
 from evalyard.control import Control
 from evalyard.database import literal, one_row
+from evalyard.datasets.slices import slices_by
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.datasets.take import read_source, take_snapshot
 from evalyard.engine.plan import Plan, PlannedTarget
 from evalyard.engine.target_run import Work
-from evalyard.errors import EvalyardError, InputError, StoreError, listing, shown
+from evalyard.errors import EvalyardError, InputError, StoreError, choices, listing, shown
+from evalyard.formats.text import suffix
+from evalyard.report.gate_sentences import expectation_line
 from evalyard.scoring.stream import check_columns
 from evalyard.secrets.redactor import Redactor
 from evalyard.store.draft import Checkpoint
@@ -37,6 +40,13 @@ def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[
         if not (plan.probe and plan.probe.sample is not None):
             _bind(work, live)
         _take_snapshots(work)
+        for planned in plan.targets:
+            _find_slices(work, planned)
+        if work.unmet:
+            if plan.resuming or check_all:
+                raise InputError("\n".join(["The dataset fails its expectations:", *map(expectation_line, work.unmet)]))
+            yield work
+            return
         for planned in plan.targets if live or check_all else ():
             with work.job(planned) as job:
                 planned.target.check(job)
@@ -95,6 +105,11 @@ def _take_snapshots(work: Work) -> None:
             snapshot = work.datasets[dataset_id] = take_snapshot(
                 con, source, dataset.spec, draft, dataset_id, index, redactor
             )
+            if dataset.spec.expectations and not plan.probe:
+                from evalyard.datasets.expectations import check_expectations
+
+                is_csv = suffix(source.path) in (".csv", ".tsv")
+                work.expectations.extend(check_expectations(con, snapshot, dataset.spec.expectations, is_csv))
             wanted = plan.probe and plan.probe.row_id
             if (
                 wanted
@@ -104,6 +119,31 @@ def _take_snapshots(work: Work) -> None:
             for planned in plan.targets:
                 if planned.dataset_id == dataset_id:
                     check_columns(con, planned.scorers, snapshot)
+
+
+def _find_slices(work: Work, planned: PlannedTarget) -> None:
+    suite, dataset = work.plan.suite, work.datasets[planned.dataset_id]
+    found = work.slices.setdefault(planned.id, {})
+    # The suite's own list applies wherever a dataset has the column.
+    elsewhere = {name for name in suite.slices if any(each.column(name, "c") for each in work.datasets.values())}
+    wanted = {name: suite.at("slices") for name in suite.slices if dataset.column(name, "c") or name not in elsewhere}
+    wanted |= {column: scorer.entry.at() for scorer in planned.scorers if (column := scorer.entry.sliced_by)}
+    scored = [scorer.name for scorer in planned.scorers]
+    wanted |= {
+        rule.by: rule.at("by")
+        for rule in (suite.regression.metrics if suite.regression else ())
+        if rule.by and rule.metric in scored
+    }
+    if not wanted or work.plan.probe:
+        return
+    with work.job(planned) as job:
+        found |= {name: slices_by(job.con, dataset, name, job.target.n_rows, where) for name, where in wanted.items()}
+    for entry in (scorer.entry for scorer in planned.scorers):
+        for column, value in (entry.slice or {}).items():
+            if value not in (values := [part.value for part in found[column]]):
+                raise InputError(
+                    f'no row has {column} "{value}".\n{choices(value, "Values", values)}', entry.at("slice")
+                )
 
 
 def _check_upstreams(work: Work, planned: PlannedTarget) -> None:

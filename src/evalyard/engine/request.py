@@ -15,6 +15,11 @@ class Request:
     hosts: list[str] = field(default_factory=list)
     environment: str | None = None
     max_cost_usd: float | None = None
+    tag: str | None = None
+    # Give the run its tag even if it would make a poor baseline.
+    force: bool = False
+    # The suite itself, where there is no file; `suite` then only says where its paths start.
+    suite_text: str | None = None
     # A stored run whose outputs are scored in place of new ones.
     rescore: str | None = None
 

@@ -8,10 +8,11 @@ from evalyard.analysis.repeats import pass_k
 from evalyard.analysis.summaries import count_outputs, summarise
 from evalyard.control import Control, Progress
 from evalyard.database import Connection, connect
+from evalyard.datasets.slices import Slice
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.engine.plan import Plan, PlannedTarget
 from evalyard.errors import Interrupted
-from evalyard.records import PassK, Summary, TargetInfo
+from evalyard.records import Expectation, PassK, Summary, TargetInfo
 from evalyard.scoring.stream import score_target
 from evalyard.store.draft import Draft
 from evalyard.store.folder import part_name
@@ -23,6 +24,7 @@ from evalyard.transport.calls import Calls
 class TargetOutcome:
     info: TargetInfo
     summaries: list[Summary]
+    slices: list[Summary]
     pass_k: list[PassK]
 
 
@@ -36,7 +38,15 @@ class Work:
     control: Control
     calls: Calls
     target_hashes: dict[str, str | None] = field(default_factory=dict)
+    # Each target's slices, by column.
+    slices: dict[str, dict[str, list[Slice]]] = field(default_factory=dict)
+    expectations: list[Expectation] = field(default_factory=list)
     outcomes: dict[str, TargetOutcome] = field(default_factory=dict)
+
+    @property
+    def unmet(self) -> list[Expectation]:
+        """The expectations that stop this run."""
+        return [each for each in self.expectations if each.blocking and not each.success]
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
@@ -76,10 +86,14 @@ class Work:
             info = count_outputs(job.con, job.dataset, planned.target.produce(job))
             score_target(job.con, planned.scorers, job.dataset, info, self.calls, job.progress)
             hide = self.calls.vault.redactor.hide
-            summaries = [summarise(job.con, job.dataset, info, scorer) for scorer in planned.scorers]
-            summaries = [replace(each, definition=hide(each.definition)) for each in summaries]
+            parts = [None, *(part for parts in self.slices[planned.id].values() for part in parts)]
+            figures = [
+                summarise(job.con, job.dataset, info, scorer, part) for part in parts for scorer in planned.scorers
+            ]
+            figures = [replace(each, definition=hide(each.definition)) for each in figures]
+            summaries, slices = figures[: len(planned.scorers)], figures[len(planned.scorers) :]
             repeated = [each.metric for each in summaries if each.pass_fail and info.repeats > 1]
             chances = [each for metric in repeated for each in pass_k(job.con, job.dataset, info, metric)]
             job.progress.step = "stopped" if info.stopped else "done"
-        self.outcomes[planned.id] = TargetOutcome(info, summaries, chances)
+        self.outcomes[planned.id] = TargetOutcome(info, summaries, slices, chances)
         return info

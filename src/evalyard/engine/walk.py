@@ -11,8 +11,9 @@ from evalyard.control import Control
 from evalyard.engine.conclusion import conclude
 from evalyard.engine.plan import Plan, PlannedTarget
 from evalyard.engine.preparation import faults_explained, prepared
-from evalyard.errors import Interrupted
-from evalyard.records import DatasetInfo, TargetInfo
+from evalyard.engine.tagging import tag_run
+from evalyard.errors import InputError, Interrupted
+from evalyard.records import DatasetInfo, RunResult, TargetInfo
 from evalyard.store.folder import RunFolder
 from evalyard.store.store import Store
 
@@ -21,6 +22,14 @@ TargetRunner = Callable[[PlannedTarget], TargetInfo]
 Scheduler = Callable[[Sequence[PlannedTarget], TargetRunner], None]
 
 MAX_PARALLEL_TARGETS = 32
+
+
+class NotTagged(InputError):
+    """The run is stored, but did not take its tag."""
+
+    def __init__(self, message: str, result: RunResult) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 def in_threads(targets: Sequence[PlannedTarget], run: TargetRunner) -> None:
@@ -51,17 +60,23 @@ def run_plan(
 
         if work.draft.checkpoint:
             control.resumable = work.draft.run_id
-        schedule(plan.targets, run_target)
+        targets = [] if work.unmet else plan.targets
+        schedule(targets, run_target)
         control.check()
         if errors:
             raise errors[0]
-        if len(work.outcomes) < len(plan.targets):
+        if len(work.outcomes) < len(targets):
             raise Interrupted("A target's task ended before its work did.")
         result = conclude(work, flow_run_id)
         control.check()
         published = plan.store.publish(work.draft, result)
         control.resumable = None
-        return published
+    if plan.request.tag and not plan.probe:
+        try:
+            tag_run(plan.store, published, plan.request.tag, plan.request.force)
+        except InputError as refusal:
+            raise NotTagged(str(refusal), published.result) from None
+    return published
 
 
 @contextmanager

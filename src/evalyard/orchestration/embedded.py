@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from select import select
 from typing import IO
+from urllib.parse import urlsplit
 
 from evalyard.control import Control
 from evalyard.errors import EvalyardError
@@ -39,23 +40,40 @@ class EmbeddedServer:
             )
 
 
+def bypass_proxy(url: str) -> None:
+    """A proxy from the environment cannot reach this machine's loopback."""
+    bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = ",".join(filter(None, (bypassed, urlsplit(url).netloc)))
+
+
 @contextmanager
-def embedded_server() -> Iterator[EmbeddedServer]:
-    # Without a password, any web page or local user could call the server while it is up.
+def embedded_server(port: int | None = None) -> Iterator[EmbeddedServer]:
+    """A server for one run; or with a `port`, a whole one with its UI and scheduler."""
+    # No person uses a run's own server, so it can have a password that keeps other local users out.
     auth_string = f"evalyard:{secrets.token_urlsafe()}"
-    environment = os.environ | {
-        "PREFECT_SERVER_API_AUTH_STRING": auth_string,
-        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": "http://invalid",
-        "PREFECT_SERVER_UI_ENABLED": "false",
+    settings = {
+        "API_AUTH_STRING": auth_string,
+        "UI_ENABLED": "false",
         # Blocks register their types when they are saved; doing it for all of them slows every start.
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "REGISTER_BLOCKS_ON_START": "false",
     }
+    if port is not None:
+        settings = {"UI_API_URL": "/api", "UI_SHOW_PROMOTIONAL_CONTENT": "false"}
+    environment = os.environ | {f"PREFECT_SERVER_{name}": value for name, value in settings.items()}
+    try:
+        listener = socket.create_server(("127.0.0.1", port or 0))
+    except OSError as error:
+        raise EvalyardError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another with --port, "
+            "or set PREFECT_API_URL to use a Prefect server that is already there."
+        ) from None
+    mode = [] if port is None else ["full"]
     read_end, write_end = os.pipe()
     with os.fdopen(read_end, "rb", buffering=0) as ready, tempfile.TemporaryFile() as log:
-        with socket.create_server(("127.0.0.1", 0)) as listener, os.fdopen(write_end, "wb"):
+        with listener, os.fdopen(write_end, "wb"):
             port, inherited = listener.getsockname()[1], (listener.fileno(), write_end)
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "evalyard.orchestration.server_process", *map(str, inherited)],
+                [sys.executable, "-P", "-m", "evalyard.orchestration.server_process", *map(str, inherited), *mode],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -2,15 +2,20 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from textwrap import indent
 from typing import Any
 from uuid import UUID
 
 from prefect import State, Task, allow_failure, flow, get_run_logger
+from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
+from prefect.exceptions import Abort
 from prefect.futures import PrefectFuture, wait
 from prefect.logging.handlers import APILogWorker
 from prefect.states import Cancelled, Completed, Failed
@@ -18,33 +23,73 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from evalyard.control import Control
 from evalyard.engine.plan import Plan, PlannedTarget, make_plan
+from evalyard.engine.probe import probed
 from evalyard.engine.request import Request
 from evalyard.engine.walk import MAX_PARALLEL_TARGETS, TargetRunner, run_plan
-from evalyard.errors import EvalyardError, Interrupted
+from evalyard.errors import EvalyardError, Interrupted, clipped
+from evalyard.orchestration.artifacts import publish_results
 from evalyard.orchestration.blocks import read_secret
+from evalyard.orchestration.watch import watched
 from evalyard.project import Project
 from evalyard.records import RunResult
-from evalyard.report import sentences
+from evalyard.report import gate_sentences, sentences
+from evalyard.report.probe import probe_lines
+from evalyard.report.terminal import inert
+from evalyard.targets.answers import Probe
 
 RECORDING_TIMEOUT_S = 15
 
 
-def run_in_flow(request: Request) -> RunResult:
-    """Run a suite inside the calling flow, which gets a task per target."""
-    return _walk(make_plan(request, Project.find(), read_secret), Control())
+def run_in_flow(request: Request) -> RunResult | EvalyardError:
+    """Run a suite inside the calling flow, which gets a task per target and the results as artifacts."""
+    try:
+        return _walk(make_plan(request, Project.find(), read_secret), Control())
+    except EvalyardError as error:
+        return error
 
 
-def final_state(result: RunResult) -> State[Any]:
+def final_state(outcome: RunResult | EvalyardError) -> State[Any]:
     """The state for a flow to return, so that the Prefect UI shows the verdict."""
-    message = f"{sentences.verdict(result.run)} {sentences.heading(result.run)}"
-    if result.run.status == "passed":
+    if isinstance(outcome, Interrupted):
+        return Cancelled(message=str(outcome))
+    if isinstance(outcome, EvalyardError):
+        return Failed(name="NoVerdict", message=str(outcome))
+    lines = [f"{sentences.verdict(outcome.run)} {sentences.heading(outcome.run)}"]
+    lines += [
+        line
+        for gate in outcome.gates
+        if gate.status == "failed" and gate.blocking
+        for line in gate_sentences.lines(gate, outcome)
+    ]
+    message = clipped("\n".join(lines), 2000)
+    if outcome.run.status == "passed":
         return Completed(message=message)
-    return Failed(name="GateFailed" if result.run.status == "failed" else "NoVerdict", message=message)
+    return Failed(name="GateFailed" if outcome.run.status == "failed" else "NoVerdict", message=message)
+
+
+def probe_in_flow(request: Request, probe: Probe) -> State[Any]:
+    """`evalyard test` inside the calling flow, with what it would print as an artifact."""
+    try:
+        with probed(request, probe, Project.find(), Control(), read_secret) as (plan, folder):
+            lines, answered = (
+                list(probe_lines(probe, folder, plan.vault.redactor)),
+                folder.target(request.targets[0]).n_ok,
+            )
+    except EvalyardError as error:
+        return final_state(error)
+    # Indented, it is a code block that no reply can close.
+    text = "\n".join(indent(inert(text), " " * (4 + depth), lambda _: True) for text, depth, _ in lines)
+    create_markdown_artifact(text, key="test-target", description="Result")
+    return (
+        Completed(message="The target answered.")
+        if answered
+        else Failed(name="NoOutput", message="See the artifact for the cause.")
+    )
 
 
 def run_as_flow(plan: Plan, control: Control) -> RunResult:
     """Run a plan as a flow of its own, and return once the server has recorded all of it."""
-    outcome: list[RunResult | Exception] = []
+    outcome: list[RunResult | EvalyardError] = []
 
     @flow(
         name="evaluate",
@@ -56,18 +101,28 @@ def run_as_flow(plan: Plan, control: Control) -> RunResult:
     )
     def evaluate(suite: str) -> State[Any]:
         try:
-            result = _walk(plan, control)
+            outcome.append(_walk(plan, control))
         except EvalyardError as error:
             outcome.append(error)
-            return Cancelled(message=str(error)) if control.stopped else Failed(name="NoVerdict", message=str(error))
-        outcome.append(result)
-        return final_state(result)
+        return final_state(outcome[0])
 
-    state = evaluate(str(plan.request.suite), return_state=True)
-    if not outcome:
+    try:
+        state = evaluate(str(plan.request.suite), return_state=True)
+    except (Exception, Abort) as error:
+        # Prefect's server has the last word on its own record only. The run is stored, or can be resumed.
+        if not outcome:
+            raise EvalyardError(
+                f"Prefect could not run the flow: {error}\nCheck its server, or run with --direct."
+            ) from None
+        state = None
+    if state and not outcome:
         state.result()
         raise Interrupted(f"Prefect did not run the flow: {state}")
-    _wait_until_recorded(state.state_details.flow_run_id, 0 if control.stopped else len(plan.targets))
+    if state:
+        with suppress(Exception):
+            _wait_until_recorded(
+                state.state_details.flow_run_id, len(outcome[0].targets) if isinstance(outcome[0], RunResult) else 0
+            )
     if isinstance(outcome[0], Exception):
         raise outcome[0]
     return outcome[0]
@@ -75,17 +130,30 @@ def run_as_flow(plan: Plan, control: Control) -> RunResult:
 
 def _walk(plan: Plan, control: Control) -> RunResult:
     context = FlowRunContext.get()
-    flow_run_id = str(context.flow_run.id) if context and context.flow_run else None
-    result = run_plan(plan, control, _as_tasks, flow_run_id).result
-    get_run_logger().info("%s %s", sentences.verdict(result.run), sentences.heading(result.run))
-    return result
+    assert context
+    assert context.flow_run
+    try:
+        with watched(context.flow_run.id, control, len(plan.targets)):
+            folder = run_plan(plan, control, partial(_as_tasks, control), str(context.flow_run.id))
+    finally:
+        if control.resumable:
+            get_run_logger().warning(control.way_on.strip())
+    get_run_logger().info("%s %s", sentences.verdict(folder.run), sentences.heading(folder.run))
+    try:
+        publish_results(plan.store, folder)
+    except Exception as error:
+        get_run_logger().warning("The run is stored, but its artifacts are not: %s", error)
+    return folder.result
 
 
-def _as_tasks(targets: Sequence[PlannedTarget], run: TargetRunner) -> None:
+def _as_tasks(control: Control, targets: Sequence[PlannedTarget], run: TargetRunner) -> None:
     by_id = {planned.id: planned for planned in targets}
 
     def run_target(target_id: str) -> State[Any] | None:
-        stopped = run(by_id[target_id]).stopped
+        try:
+            stopped = run(by_id[target_id]).stopped
+        except Interrupted:
+            return Cancelled(message="Interrupted.")
         return Failed(name="StoppedEarly", message=stopped) if stopped else None
 
     def task_for(target_id: str) -> Task[[str], Any]:
@@ -103,7 +171,13 @@ def _as_tasks(targets: Sequence[PlannedTarget], run: TargetRunner) -> None:
         # A target whose upstream stopped early still has the rows that were answered.
         upstreams = [allow_failure(futures[upstream]) for upstream in planned.upstreams]
         futures[planned.id] = task_for(planned.id).submit(planned.id, wait_for=upstreams, return_state=False)
-    wait(list(futures.values()))
+    try:
+        wait(list(futures.values()))
+    except BaseException:
+        # A worker cancels a run by a signal, which reaches only this thread. The tasks would go on calling.
+        control.stop()
+        wait(list(futures.values()), timeout=2)
+        raise
 
 
 def _wait_until_recorded(flow_run_id: UUID | None, tasks: int) -> None:
@@ -115,6 +189,8 @@ def _wait_until_recorded(flow_run_id: UUID | None, tasks: int) -> None:
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
             runs = client.read_task_runs(flow_run_filter=of_this_flow)
-            if len(runs) >= min(tasks, 200) and all(run.state and run.state.is_final() for run in runs):
+            if len(runs) >= min(tasks, 200) and all(
+                run.state and (run.state.is_final() or run.state.name == "NotReady") for run in runs
+            ):
                 return
             time.sleep(0.05)

@@ -1,4 +1,4 @@
-"""The embedded Prefect server's own process: `python -m ... SOCKET_FD READY_FD`.
+"""A Prefect server's own process: `python -m ... SOCKET_FD READY_FD [full]`.
 
 It lives exactly as long as its standard input is open, so it cannot outlast its parent, however that ends.
 """
@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 import threading
+from typing import Any
 
 
 def _exit_with_parent() -> None:
@@ -15,18 +16,50 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-async def _serve(listener: socket.socket, ready: int) -> None:
+def _own_origin_only(app: Any, port: int) -> Any:
+    """A deployment runs code, and any web page can make a browser call loopback.
+
+    CORS does not stop a form's POST or a WebSocket, and a rebound DNS name passes as the same origin.
+    """
+    hosts = {f"{name}:{port}".encode() for name in ("127.0.0.1", "localhost")}
+
+    async def guarded(scope: dict[str, Any], receive: Any, send: Any) -> None:
+        headers = dict(scope.get("headers", ()))
+        own_origin = b"http://" + headers.get(b"host", b"")
+        if scope["type"] == "lifespan" or (
+            headers.get(b"host") in hosts and headers.get(b"origin", own_origin) == own_origin
+        ):
+
+            async def unframed(message: dict[str, Any]) -> None:
+                if message["type"] == "http.response.start":
+                    message["headers"] = [*message.get("headers", ()), (b"x-frame-options", b"DENY")]
+                await send(message)
+
+            await app(scope, receive, unframed)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            await send({"type": "http.response.start", "status": 403, "headers": []})
+            await send({"type": "http.response.body", "body": b"Only this server's own pages may call it."})
+
+    return guarded
+
+
+async def _serve(listener: socket.socket, ready: int, full: bool) -> None:
     import uvicorn
     from filelock import FileLock
+    from prefect.server.api import collections
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
 
     settings = get_current_settings()
-    if settings.api.url:
+    if settings.api.url and not full:
         return  # A profile names a server, which the parent is about to find out too.
+    # The server would fetch these lists from GitHub. With no address it falls back on the copies that it ships.
+    collections.KNOWN_VIEWS.update(dict.fromkeys(collections.KNOWN_VIEWS, ""))
     settings.home.mkdir(parents=True, exist_ok=True)
-    config = uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error", access_log=False)
-    server = uvicorn.Server(config)
+    app = _own_origin_only(create_app(ephemeral=not full, final=True), listener.getsockname()[1])
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", access_log=False, interface="asgi3"))
     # Two servers that migrate one fresh database at once corrupt it.
     with FileLock(settings.home / "evalyard-start.lock"):
         serving = asyncio.create_task(server.serve([listener]))
@@ -39,4 +72,4 @@ async def _serve(listener: socket.socket, ready: int) -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])))
+    asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), sys.argv[3:] == ["full"]))

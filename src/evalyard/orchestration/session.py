@@ -2,12 +2,16 @@
 
 import logging
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from urllib.parse import urlsplit
+
+from filelock import FileLock, Timeout
 
 from evalyard.control import Control
 from evalyard.errors import EvalyardError
-from evalyard.orchestration.embedded import EmbeddedServer, embedded_server
+from evalyard.orchestration.embedded import EmbeddedServer, bypass_proxy, embedded_server
+from evalyard.project import Project
 
 
 class Session(ExitStack):
@@ -21,7 +25,7 @@ class Session(ExitStack):
 
     def launch(self) -> None:
         """Start the embedded server, unless the environment names one. It takes seconds, so call this early."""
-        if not (self._embedded or os.environ.get("PREFECT_API_URL")):
+        if not (self._embedded or os.environ.get("PREFECT_API_URL") or _served()):
             self._embedded = self.enter_context(embedded_server())
 
     def connect(self) -> None:
@@ -37,14 +41,15 @@ class Session(ExitStack):
             for handler in (*logging.getLogger().handlers, *logging.getLogger("prefect._internal").handlers):
                 handler.setLevel(logging.CRITICAL + 1)
         if url := get_current_settings().api.url:
-            _require_answer(url)
+            require_answer(url)
+        elif not self._embedded and (url := _served()):
+            bypass_proxy(url)
+            self.enter_context(temporary_settings({"api.url": url}))
         else:
             self.launch()
             assert self._embedded
             self._embedded.wait_until_ready(self._control)
-            # A proxy from the environment cannot reach this machine's loopback.
-            bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-            os.environ["no_proxy"] = ",".join(filter(None, (bypassed, urlsplit(self._embedded.url).netloc)))
+            bypass_proxy(self._embedded.url)
             self.enter_context(
                 temporary_settings({"api.url": self._embedded.url, "api.auth_string": self._embedded.auth_string})
             )
@@ -62,7 +67,24 @@ class Session(ExitStack):
         return read_secret(name)
 
 
-def _require_answer(url: str) -> None:
+def announcement(project: Project) -> tuple[FileLock, Path]:
+    """The lock that `evalyard serve` holds, and the file with its server's address."""
+    return FileLock(project.store / "serve.lock", thread_local=False), project.store / "serve.url"
+
+
+def _served() -> str | None:
+    lock, address = announcement(Project.find())
+    with suppress(OSError):
+        url = address.read_text()
+        try:
+            with lock.acquire(blocking=False):
+                return None
+        except Timeout:
+            return url
+    return None
+
+
+def require_answer(url: str) -> None:
     from prefect.client.orchestration import get_client
     from prefect.settings import temporary_settings
 

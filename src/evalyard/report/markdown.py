@@ -4,9 +4,18 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from evalyard.analysis.selection import side_of
+from evalyard.database import connect
 from evalyard.records import RunResult
-from evalyard.report import sentences
+from evalyard.report import gate_sentences, sentences
+from evalyard.report.rows import differing_rows
 from evalyard.report.terminal import inert
+from evalyard.store.folder import RunFolder
+from evalyard.store.store import Store
+
+# GitHub takes 65,536 characters in a comment.
+MAX_CHARS = 60_000
+REGRESSED_ROWS = 50
 
 
 def escaped(text: str) -> str:
@@ -24,9 +33,17 @@ def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> lis
 def summary_markdown(result: RunResult) -> str:
     lines = [f"## {escaped(sentences.verdict(result.run))}", "", escaped(sentences.heading(result.run)), ""]
     for gate in result.gates:
-        lines.append(f"- **{sentences.gate_label(gate)}** {escaped(sentences.gate_line(gate, result))}")
+        headline, *details = map(escaped, gate_sentences.lines(gate, result))
+        lines += [f"- **{gate_sentences.label(gate)}** {headline}", *(f"  - {detail}" for detail in details)]
+    lines += [
+        f"- **Unmet** {escaped(gate_sentences.expectation_line(each))}"
+        for each in result.expectations
+        if not each.success
+    ]
     if result.summaries:
         lines += ["", *markdown_table(*sentences.score_table(result))]
+    for headers, rows in sentences.slice_tables(result):
+        lines += ["", *markdown_table(headers, rows)]
     for heading, group in groupby(result.comparisons, sentences.pair_heading):
         lines += ["", f"**{escaped(heading)}**", ""]
         for comparison in group:
@@ -35,6 +52,33 @@ def summary_markdown(result: RunResult) -> str:
     for target in result.targets:
         if notes := sentences.target_notes(target, result):
             lines += ["", f"**{escaped(target.target_id)}**", "", *(f"- {escaped(note)}" for note in notes)]
-    for note in result.run.notes:
+    for note in sentences.closing_notes(result.run):
         lines += ["", escaped(note)]
-    return "\n".join(lines) + "\n"
+    return _within_limit(lines)
+
+
+def regressed_rows_markdown(store: Store, folder: RunFolder) -> str:
+    """The rows that did worse than in the baseline; empty if there are none."""
+    lines = []
+    with connect() as con:
+        for gate in folder.result.gates:
+            if gate.baseline_run_id and gate.n_lost and gate.p_value is not None and gate.slice is None:
+                now, before = (
+                    side_of(run, run.target(gate.target_id)) for run in (folder, store.find(gate.baseline_run_id))
+                )
+                rows = differing_rows(con, now, before, gate.metric, REGRESSED_ROWS, only_lost=True)
+                lines += [
+                    f"### {escaped(f'{gate.target_id} {gate.metric}')}: {len(rows):,} of {gate.n_lost:,} lost rows",
+                    "",
+                ]
+                lines += [*markdown_table(["row", "now", "baseline", "expected", "said now", "said before"], rows), ""]
+    return _within_limit(lines) if lines else ""
+
+
+def _within_limit(lines: list[str]) -> str:
+    text = "\n".join(lines) + "\n"
+    return (
+        text
+        if len(text) <= MAX_CHARS
+        else text[:MAX_CHARS].rpartition("\n")[0] + "\n\nCut short. See `evalyard show`.\n"
+    )

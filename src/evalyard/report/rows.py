@@ -65,29 +65,37 @@ def score_line(score: dict[str, Any]) -> str:
     return f"→ {score['metric']}: {' '.join(parts)}"
 
 
-def print_differing_rows(
-    console: Console, con: Connection, a: Side, b: Side, comparison: Comparison, most: int
-) -> None:
-    pair_rows(con, a, b, comparison.metric)
-    said = "(SELECT row_id, first(coalesce(extracted, output, error) ORDER BY repeat) AS said FROM {} \
-        JOIN {} USING (row_id, repeat) SEMI JOIN differing USING (row_id) GROUP BY row_id)"
+def differing_rows(
+    con: Connection, a: Side, b: Side, metric: str, most: int, only_lost: bool = False
+) -> list[list[str]]:
+    """Cells for: the row, each side's score, the expected answer, and what each side said."""
+    pair_rows(con, a, b, metric)
+    size = "abs(diff)" if not only_lost else "-diff" if a.summaries[metric].higher_is_better else "diff"
     said_a, said_b = (
-        said.format(side.dataset.folder.outputs(side.target), side.scores(comparison.metric)) for side in (a, b)
+        f"""(SELECT row_id, first(coalesce(extracted, output, error) ORDER BY repeat) AS said
+             FROM {side.dataset.folder.outputs(side.target)} JOIN {side.scores(metric)} USING (row_id, repeat)
+             SEMI JOIN differing USING (row_id) GROUP BY row_id)"""
+        for side in (a, b)
     )
     rows = con.sql(
-        f"""WITH differing AS (FROM pairs WHERE state = 'paired' AND abs(diff) > {TIE} ORDER BY position LIMIT {most})
+        f"""WITH differing AS (FROM pairs WHERE state = 'paired' AND {size} > {TIE} ORDER BY position LIMIT {most})
             SELECT row_id, a, b, c.expected, sa.said, sb.said
             FROM differing JOIN {a.dataset.relation} c USING (row_id)
                  JOIN {said_a} sa USING (row_id) JOIN {said_b} sb USING (row_id)
             ORDER BY differing.position"""
     ).fetchall()
-    total = comparison.a_better + comparison.b_better
-    console.print()
-    say(console, f"{comparison.metric}: {len(rows):,} of the {total:,} rows that differ", "bold")
-    cells = [
+    return [
         [row_id, f"{in_a:g}", f"{in_b:g}", *(clipped(" ".join((text or "").split()), 60) for text in texts)]
         for row_id, in_a, in_b, *texts in rows
     ]
+
+
+def print_differing_rows(
+    console: Console, con: Connection, a: Side, b: Side, comparison: Comparison, most: int
+) -> None:
+    cells, total = differing_rows(con, a, b, comparison.metric, most), comparison.a_better + comparison.b_better
+    console.print()
+    say(console, f"{comparison.metric}: {len(cells):,} of the {total:,} rows that differ", "bold")
     console.print(table(["row", "A", "B", "expected", "A said", "B said"], cells, right=("A", "B")))
 
 

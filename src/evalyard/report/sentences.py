@@ -1,8 +1,10 @@
 """Figures and findings as plain text, for every kind of report."""
 
+from collections.abc import Iterator
+
 from evalyard.analysis.significance import ALPHA
 from evalyard.errors import counted, listing
-from evalyard.records import Comparison, Gate, Run, RunResult, Summary, TargetInfo, Verdict
+from evalyard.records import Comparison, Run, RunResult, Summary, TargetInfo, Verdict
 
 VERDICTS: dict[Verdict, str] = {"passed": "Passed", "failed": "Failed", "no_verdict": "No verdict"}
 
@@ -27,6 +29,11 @@ def signed(value: float, share: bool) -> str:
 
 def p_text(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def p_pair(p: float, adjusted: float) -> str:
+    after = p_text(adjusted).removeprefix("p ").removeprefix("= ")
+    return p_text(p) + ("" if p_text(adjusted) == p_text(p) else f", {after} after Holm")
 
 
 def interval(summary: Summary) -> str:
@@ -67,6 +74,38 @@ def score_table(result: RunResult) -> tuple[list[str], list[list[str]]]:
     ]
     width = 6 if any(row[-1] for row in rows) else 5
     return ["metric", "target", "score", "95% interval", "rows", "notes"][:width], [row[:width] for row in rows]
+
+
+def slice_tables(result: RunResult) -> Iterator[tuple[list[str], list[list[str]]]]:
+    """For each column that is sliced by, a table like the main one."""
+    for column in dict.fromkeys(each.slice_by for each in result.slices):
+        order = list(dict.fromkeys(each.metric for each in result.slices))
+        figures = sorted(
+            (each for each in result.slices if each.slice_by == column), key=lambda each: order.index(each.metric)
+        )
+        rows = [
+            [
+                each.metric,
+                each.slice or "",
+                each.target_id,
+                number(each.value, each.is_share),
+                interval(each),
+                count(each),
+            ]
+            for each in figures
+        ]
+        yield ["metric", column or "", "target", "score", "95% interval", "rows"], rows
+
+
+def closing_notes(run: Run) -> list[str]:
+    if run.baseline_run_id is None:
+        return run.notes
+    changed = (
+        f"Changed since: {'; '.join(run.changes[:12])}{'; …' * (len(run.changes) > 12)}"
+        if run.changes
+        else "The suite is unchanged."
+    )
+    return [*run.notes, f"The baseline is run {run.baseline_run_id}. {changed}"]
 
 
 def heading(run: Run) -> str:
@@ -149,10 +188,7 @@ def finding(comparison: Comparison) -> str:
         size += f", 95% interval {signed(each.ci_low, share)} to {signed(each.ci_high, share)}"
     wins = "only" if each.test == "mcnemar" and each.higher_is_better else "better for"
     rows = f"{counted(each.a_better, 'row')} {wins} A, {each.b_better:,} {wins} B"
-    p = p_text(each.p_value)
-    if p_text(each.p_adjusted) != p:
-        p += f", {p_text(each.p_adjusted).removeprefix('p ').removeprefix('= ')} after Holm"
-    return f"{lead}: {size}; {rows} ({p})"
+    return f"{lead}: {size}; {rows} ({p_pair(each.p_value, each.p_adjusted)})"
 
 
 def finding_details(comparison: Comparison) -> list[str]:
@@ -175,22 +211,3 @@ def finding_details(comparison: Comparison) -> list[str]:
         a, b = (number(abstained / rows, True) for abstained in (each.not_applicable_a, each.not_applicable_b))
         details.append(f"not applicable: {a} of A's rows, {b} of B's ({p_text(each.not_applicable_p)})")
     return details
-
-
-def gate_label(gate: Gate) -> str:
-    if gate.status == "failed" and not gate.blocking:
-        return "Warning"
-    return VERDICTS[gate.status]
-
-
-def gate_line(gate: Gate, result: RunResult) -> str:
-    share = any(
-        each.is_share for each in result.summaries if (each.target_id, each.metric) == (gate.target_id, gate.metric)
-    )
-    # Show as many digits as it takes to tell a near miss from the threshold.
-    digits = next((n for n in range(1, 7) if number(gate.value, share, n) != number(gate.threshold, share, n)), 1)
-    line = (
-        f"{gate.target_id} {gate.metric} is {number(gate.value, share, digits)}, "
-        f"needs {gate.operator} {number(gate.threshold, share, digits)}"
-    )
-    return line + (f": {gate.reason}" if gate.reason else "") + ("" if gate.blocking else " (not blocking)")

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from evalyard.records import Comparison, RunResult, Verdict
-from evalyard.report import sentences
+from evalyard.report import gate_sentences, sentences
 
 COLOURS: dict[Verdict, str] = {"passed": "green", "failed": "red", "no_verdict": "yellow"}
 
@@ -57,6 +57,9 @@ def print_result(console: Console, result: RunResult) -> None:
         headers, rows = sentences.score_table(result)
         console.print()
         console.print(table(headers, rows, right=("score", "rows")))
+    for headers, rows in sentences.slice_tables(result):
+        console.print()
+        console.print(table(headers, rows, right=("score", "rows")))
     for target in result.targets:
         if notes := sentences.target_notes(target, result):
             console.print()
@@ -65,10 +68,15 @@ def print_result(console: Console, result: RunResult) -> None:
                 say(console, note, indent=2)
     print_comparisons(console, result.comparisons)
     console.print()
+    for each in (each for each in result.expectations if not each.success):
+        say(console, f"{'Unmet' if each.blocking else 'Warning':<11}{gate_sentences.expectation_line(each)}", "yellow")
     for gate in result.gates:
         colour = COLOURS[gate.status] if gate.blocking or gate.status == "passed" else "yellow"
-        console.print(plain(f"{sentences.gate_label(gate):<11}", colour) + plain(sentences.gate_line(gate, result)))
-    for note in result.run.notes:
+        headline, *details = gate_sentences.lines(gate, result)
+        console.print(plain(f"{gate_sentences.label(gate):<11}", colour) + plain(headline))
+        for detail in details:
+            say(console, detail, "dim", indent=11)
+    for note in sentences.closing_notes(result.run):
         say(console, note)
     say(console, sentences.verdict(result.run), f"bold {COLOURS[result.run.status]}")
 

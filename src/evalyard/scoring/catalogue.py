@@ -8,12 +8,12 @@ from types import ModuleType
 from uuid import uuid4
 
 from evalyard.errors import InputError, Where, choices
-from evalyard.scoring import numeric, structure, text
+from evalyard.scoring import numeric, operations, structure, text
 from evalyard.scoring.functions import metric_class
 from evalyard.scoring.metric import Metric
 from evalyard.suite.evaluation import MetricEntry
 
-FAMILIES = (text, numeric, structure)
+FAMILIES = (text, numeric, structure, operations)
 
 
 class Catalogue:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Scale:
     high: float | None = 1.0
     higher_is_better: bool = True
     pass_fail: bool | None = False
+    # Set where the figure drifts by itself, as latency does: the size of a change that never matters.
+    drift_floor: float | None = None
 
     @property
     def worst(self) -> float | None:
@@ -45,6 +47,8 @@ class Metric(Section):
     version: ClassVar[int | str] = 1
     scale: ClassVar[Scale] = PASS_FAIL
     aggregate: ClassVar[Aggregate | None] = None
+    # False for a metric that does not look at the output's text, so that `extract` has no bearing on it.
+    reads_output: ClassVar[bool] = True
 
     @classmethod
     def prepare(cls, block: Block) -> Block:
@@ -62,6 +66,14 @@ class Metric(Section):
     def wants(self) -> Sequence[str]:
         """Columns that it reads if the dataset has them."""
         return ()
+
+    def statistic(self) -> float | Literal["mean", "sum"]:
+        """How rows become the dataset's figure. A number is a quantile."""
+        return "mean"
+
+    def score_failed(self, batch: Batch) -> Floats:
+        """The values of rows that the target failed on. NaN leaves a row out of the figure."""
+        return np.full(len(batch), np.nan if self.scale.worst is None else self.scale.worst)
 
     @abstractmethod
     def score(self, batch: Batch) -> Scores:

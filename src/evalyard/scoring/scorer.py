@@ -75,7 +75,9 @@ class Scorer:
 
         worst = math.nan if self.metric.scale.worst is None else self.metric.scale.worst
         failed = applies & ~answered
-        scores.values[failed], scores.statuses[failed] = worst, Status.target_failed
+        if failed.any():
+            scores.values[failed] = self.metric.score_failed(batch.where(failed))
+            scores.statuses[failed] = Status.target_failed
         scores.reasons.update(
             zip(np.flatnonzero(failed).tolist(), batch.table["error"].filter(failed).to_pylist(), strict=True)
         )

@@ -25,7 +25,7 @@ from evalyard.transport.calls import Calls
 BATCH_ROWS = 50_000
 BATCH_BYTES = 32 * 2**20
 
-# What a metric can read of an output's record, where the dataset has no column of that name.
+# What a metric can read of an output's record. These names win over a dataset's columns.
 _OF_OUTPUT = (
     "finish_reason",
     "latency_ms",
@@ -34,6 +34,7 @@ _OF_OUTPUT = (
     "output_tokens",
     "cost_usd",
     "attempts",
+    "error_kind",
 )
 _JSON_OF_OUTPUT = ("contexts", "tool_calls")
 _STATUS_NAMES = [status.name for status in Status]
@@ -44,7 +45,7 @@ def check_columns(con: Connection, scorers: Sequence[Scorer], dataset: Snapshot)
     file = Path(dataset.info.source).name
     for scorer in scorers:
         for name in scorer.metric.needs():
-            column = dataset.column(name, "c")
+            column = _of_dataset(dataset, name)
             subject = f'metric "{scorer.name}" needs "{name}"'
             if column is None and name not in ("raw", *_OF_OUTPUT, *_JSON_OF_OUTPUT):
                 rename = f"\nIf it has another name there, say so: dataset: {{path: ..., columns: {{{name}: NAME}}}}"
@@ -58,8 +59,12 @@ def check_columns(con: Connection, scorers: Sequence[Scorer], dataset: Snapshot)
                 raise InputError(f"{subject}, which is empty in every row of {file}. Fill it in.", scorer.entry.at())
 
 
+def _of_dataset(dataset: Snapshot, name: str) -> Column | None:
+    return None if name in ("raw", *_OF_OUTPUT, *_JSON_OF_OUTPUT) else dataset.column(name, "c")
+
+
 def dataset_columns(scorer: Scorer, dataset: Snapshot) -> list[str]:
-    return [name for name in (*scorer.metric.needs(), *scorer.metric.wants()) if dataset.column(name, "c")]
+    return [name for name in (*scorer.metric.needs(), *scorer.metric.wants()) if _of_dataset(dataset, name)]
 
 
 def score_target(
@@ -103,7 +108,7 @@ def _rows_query(scorers: Sequence[Scorer], dataset: Snapshot, target: TargetInfo
     selected = {name: f"o.{name}" for name in ("status", "output", "error")}
     selected |= {f"key {name}": f"o.{name}" for name in ("run_id", "target_id", "row_id", "repeat", "position")}
     for name in dict.fromkeys(name for scorer in scorers for name in (*scorer.metric.needs(), *scorer.metric.wants())):
-        column = whole_raw(target) if name == "raw" else dataset.column(name, "c")
+        column = whole_raw(target) if name == "raw" else _of_dataset(dataset, name)
         if column:
             selected |= {name: column.text, flag_of(name): column.is_json}
             if name == "expected":

@@ -13,7 +13,7 @@ from slugify import slugify
 from evalyard.database import parquet
 from evalyard.errors import InputError, StoreError, choices, shown
 from evalyard.records import DatasetInfo, Run, RunResult, TargetInfo
-from evalyard.store.schema import RECORD_TABLES, schema_of
+from evalyard.store.schema import RECORD_TABLES, ROW_TABLES, schema_of
 
 
 def part_name(index: int, name: str) -> str:
@@ -25,6 +25,14 @@ def part_name(index: int, name: str) -> str:
 class RunFolder:
     path: Path
 
+    @property
+    def run_id(self) -> str:
+        return self.path.name.partition("-")[2]
+
+    @property
+    def version(self) -> int:
+        return int(self.path.name.partition("-")[0])
+
     def cases(self, dataset: DatasetInfo) -> str:
         return parquet(self.path / "cases" / dataset.file)
 
@@ -35,6 +43,10 @@ class RunFolder:
         return parquet(self.path / "scores" / target.file)
 
     def write(self, result: RunResult) -> None:
+        for table, schema in ROW_TABLES.items():
+            # A glob that matches no file is an error in DuckDB.
+            if not any((self.path / table).iterdir()):
+                pq.write_table(schema.empty_table(), self.path / table / "none.parquet")
         for table in RECORD_TABLES:
             records = [result.run] if table == "runs" else getattr(result, table)
             rows = [{"run_id": result.run.run_id, **asdict(record)} for record in records]

@@ -8,7 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 import pyarrow as pa
 
 from evalyard.database import identifier
-from evalyard.records import Comparison, DatasetInfo, Gate, PassK, Run, Summary, TargetInfo
+from evalyard.records import Comparison, DatasetInfo, Expectation, Gate, PassK, Run, Summary, TargetInfo
 
 FORMAT_VERSION = 1
 
@@ -80,6 +80,8 @@ RECORD_TABLES: dict[str, Any] = {
     "datasets": DatasetInfo,
     "targets": TargetInfo,
     "summaries": Summary,
+    "slices": Summary,
+    "expectations": Expectation,
     "pass_k": PassK,
     "gates": Gate,
     "comparisons": Comparison,

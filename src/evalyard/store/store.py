@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from slugify import slugify
 
-from evalyard.errors import InputError, StoreError, choices, shown
+from evalyard.errors import InputError, StoreError, choices, listing, shown
 from evalyard.formats.values import fingerprint
 from evalyard.records import RunResult
 from evalyard.store.draft import Draft, sync
 from evalyard.store.folder import RunFolder
 from evalyard.store.schema import FORMAT_VERSION
+from evalyard.store.tags import read_tags, write_tags
 
 
 class Store:
@@ -63,7 +65,9 @@ class Store:
         suite = self._suite_folder(result.run.suite)
         with self._lock():
             suite.mkdir(parents=True, exist_ok=True)
-            version = 1 + max((_version(folder) for folder in self.runs(result.run.suite)), default=0)
+            if not (suite / "tags.parquet").exists():
+                write_tags(suite, result.run.suite, {})
+            version = 1 + max((folder.version for folder in self.runs(result.run.suite)), default=0)
             run = replace(result.run, version=version, finished_at=datetime.now(UTC))
             draft.folder.write(replace(result, run=run))
             for path in (*draft.folder.path.iterdir(), draft.folder.path):
@@ -81,7 +85,7 @@ class Store:
         return list({folder.path.parent: folder for folder in self.runs()}.values())
 
     def find(self, reference: str) -> RunFolder:
-        """The run that a user means by an id, `latest`, `SUITE@VERSION` or `SUITE@latest`."""
+        """The run that a user means by an id, a tag or `latest`, or by SUITE@ and one of those or a version."""
         newest = self.newest_by_suite()
         if not newest:
             raise InputError(f"The store at {shown(self.path)} has no runs. Make one with: evalyard run SUITE")
@@ -92,13 +96,64 @@ class Store:
         if not runs:
             suites = [folder.run.suite for folder in newest]
             raise InputError(f'No suite "{suite}" has been run.\n{choices(suite, "Suites", suites)}')
-        for folder in reversed(runs):
-            names = ("latest", str(_version(folder)), f"v{_version(folder)}") if at else ()
-            if label == folder.path.name.partition("-")[2] or label in names:
-                return folder
+        if at and label == "latest":
+            return runs[-1]
+        tagged = {read_tags(folder).get(label) for folder in {run.path.parent for run in runs}}
+        found = [
+            run
+            for run in runs
+            if run.run_id in (label, *tagged) or (at and label.removeprefix("v") == str(run.version))
+        ]
+        if len(found) > 1:
+            raise InputError(
+                f'Several suites have the tag "{label}". Write one of: {listing(f"{run.run.suite}@{label}" for run in found)}.'
+            )
+        if found:
+            return found[0]
+        if any(draft.run_id == label for draft in self.drafts()):
+            raise InputError(f"Run {label} is unfinished. Finish it first: evalyard resume {label}")
         raise InputError(
-            f'There is no run "{reference}". Give a run id, "latest" or SUITE@VERSION; `evalyard runs` lists them.'
+            f'There is no run "{reference}". Give a run id, a tag, "latest" or SUITE@VERSION; `evalyard runs` lists them.'
         )
+
+    def tags(self, suite: str) -> dict[str, str]:
+        return read_tags(self._suite_folder(suite))
+
+    def set_tag(self, suite: str, tag: str, run_id: str | None) -> None:
+        with self._lock():
+            if run_id and run_id not in (run.run_id for run in self.runs(suite)):
+                raise InputError(f"Run {run_id} has just been pruned.")
+            tags = {name: each for name, each in (self.tags(suite) | {tag: run_id}).items() if each}
+            write_tags(self._suite_folder(suite), suite, tags)
+
+    def prune(self, suite: str | None, keep: int, before: datetime, dry_run: bool) -> list[str]:
+        """Remove untagged runs that ended before a moment, other than each suite's newest `keep`."""
+        with self._lock():
+            doomed = []
+            for folder, runs in groupby(self.runs(suite), lambda run: run.path.parent):
+                tagged = read_tags(folder).values()
+                doomed += [
+                    run for run in list(runs)[:-keep] if run.run_id not in tagged and run.run.finished_at < before
+                ]
+            for run in [] if dry_run else doomed:
+                # Moved out of sight first, so that no reader finds half a run.
+                (self.path / "unfinished").mkdir(exist_ok=True)
+                shutil.rmtree(run.path.rename(self.path / "unfinished" / f"pruned-{run.run_id}"))
+        return [run.run_id for run in doomed]
+
+    def prune_drafts(self, suite: str | None, before: datetime, dry_run: bool) -> list[str]:
+        with self._lock():
+            doomed = [
+                draft
+                for draft in self.drafts()
+                if draft.checkpoint
+                and suite in (None, draft.checkpoint.suite)
+                and draft.started_at < before
+                and not draft.alive
+            ]
+            for draft in [] if dry_run else doomed:
+                shutil.rmtree(draft.path)
+        return [draft.run_id for draft in doomed]
 
     def _suite_folder(self, suite: str) -> Path:
         return self.path / "runs" / f"{slugify(suite, max_length=40) or 'suite'}-{fingerprint(suite)[:8]}"
@@ -122,7 +177,3 @@ class Store:
             with suppress(FileNotFoundError):
                 if not (draft.alive or self._is_resumable(draft)):
                     shutil.rmtree(draft.path, ignore_errors=True)
-
-
-def _version(folder: RunFolder) -> int:
-    return int(folder.path.name.partition("-")[0])

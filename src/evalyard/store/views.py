@@ -1,9 +1,10 @@
-"""The SQL views over all published runs."""
+"""The SQL views over published runs."""
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,54 +12,139 @@ import duckdb
 import pyarrow as pa
 
 from evalyard.database import Connection, connect, literal
-from evalyard.errors import InputError, listing
+from evalyard.errors import InputError, listing, shown
 from evalyard.store.folder import RunFolder
 from evalyard.store.schema import RECORD_TABLES, ROW_TABLES, schema_of, select_list
 from evalyard.store.store import Store
+from evalyard.store.tags import TAGS
 
-VIEWS = [*RECORD_TABLES, *ROW_TABLES]
-
-
-def view_query(view: str, runs: list[RunFolder]) -> str:
-    if view != "cases":
-        return f"SELECT * FROM {_table(view, runs)}"
+# Each view's SQL, in an order in which they can be created. <name> stands for the files of a stored table.
+VIEWS = {
+    **{table: f"SELECT * FROM <{table}>" for table in (*RECORD_TABLES, *ROW_TABLES)},
     # A dataset is stored once per run, however many targets share it.
-    return f"""
+    "cases": """
         SELECT c.run_id, t.target_id, c.row_id, c.position, c.input, c.expected, c.context,
                c.fields::JSON AS fields, c.cluster, c.dataset_id
-        FROM {_table("cases", runs)} c JOIN {_table("targets", runs)} t USING (run_id, dataset_id)
-        WHERE c.position <= t.n_rows"""
+        FROM <cases> c JOIN targets t USING (run_id, dataset_id) WHERE c.position <= t.n_rows""",
+    "tags": "SELECT * FROM <tags> WHERE run_id IN (SELECT run_id FROM runs)",
+    "trends": """
+        SELECT suite, version, finished_at, run_id, target_id, metric, value, ci_low, ci_high, n, n_failed,
+               value - lag(value) OVER (PARTITION BY suite, target_id, metric, metric_hash ORDER BY version) AS change,
+               run_id IN (SELECT run_id FROM tags WHERE tag = 'baseline') AS is_baseline, row_limit, unfinished
+        FROM summaries JOIN runs USING (run_id)""",
+    "leaderboard": """
+        WITH newest AS (
+            SELECT suite, metric, target_id, value, ci_low, ci_high, n, n_failed, version, run_id, higher_is_better
+            FROM summaries JOIN runs USING (run_id)
+            WHERE row_limit IS NULL AND NOT unfinished
+            QUALIFY version = max(version) OVER (PARTITION BY suite, target_id, metric))
+        SELECT suite, metric,
+               rank() OVER (PARTITION BY suite, metric ORDER BY if(higher_is_better, -value, value)) AS rank,
+               * EXCLUDE (suite, metric, higher_is_better)
+        FROM newest""",
+    "flips": """
+        WITH by_row AS (
+            SELECT suite, version, run_id, target_id, metric, metric_hash, higher_is_better, row_id,
+                   avg(s.value) AS value, bool_or(s.status = 'target_failed') AS failed
+            FROM scores s JOIN summaries USING (run_id, target_id, metric) JOIN runs USING (run_id)
+            WHERE drift_floor IS NULL AND s.value IS NOT NULL GROUP BY ALL),
+        paired AS (
+            SELECT *, lag(version) OVER w AS previous_version, lag(value) OVER w AS previous_value
+            FROM by_row WINDOW w AS (PARTITION BY suite, target_id, metric, metric_hash, row_id ORDER BY version))
+        SELECT suite, version, run_id, target_id, metric, row_id, previous_version, previous_value, value,
+               if((value > previous_value) = higher_is_better, 'gained', 'lost') AS direction, failed
+        FROM paired WHERE abs(value - previous_value) > 1e-12""",
+    "flaky_rows": """
+        SELECT suite, target_id, metric, row_id, count(*) AS tries, avg(value) AS pass_rate,
+               count(*) FILTER (value != before) AS flips
+        FROM (SELECT suite, target_id, metric, row_id, s.value,
+                     lag(s.value) OVER (PARTITION BY suite, target_id, metric, metric_hash, row_id
+                                        ORDER BY version, repeat) AS before
+              FROM scores s JOIN summaries USING (run_id, target_id, metric) JOIN runs USING (run_id)
+              WHERE pass_fail AND s.status = 'scored')
+        GROUP BY ALL HAVING flips >= 2""",
+}
 
 
-def _table(table: str, runs: list[RunFolder]) -> str:
-    if not runs:
-        return f"(SELECT {select_list(schema_of(table))} LIMIT 0)"
-    tail = f"{table}/*.parquet" if table in ROW_TABLES else f"{table}.parquet"
-    files = ", ".join(literal(f"{glob.escape(str(run.path))}/{tail}") for run in runs)
-    return f"read_parquet([{files}], hive_partitioning = false)"
+def create_views(con: Connection, files: Callable[[str], list[str]], sql: str | None = None) -> None:
+    """Create the views that `sql` leads to, or all. `files` gives a table's Parquet files as glob patterns."""
+    wanted = set(VIEWS)
+    if sql is not None and not re.search(r"show|describe|information_schema|duckdb_|pragma|query", sql.lower()):
+        wanted = set(re.findall(r"\w+", sql.lower()))
+        for view in reversed(VIEWS):
+            wanted |= set(re.findall(r"\w+", VIEWS[view])) if view in wanted else set()
+
+    def table(found: re.Match[str]) -> str:
+        if patterns := files(found[1]):
+            return f"read_parquet([{', '.join(map(literal, patterns))}], hive_partitioning = false)"
+        return f"(SELECT {select_list(TAGS if found[1] == 'tags' else schema_of(found[1]))} LIMIT 0)"
+
+    for view in (view for view in VIEWS if view in wanted):
+        con.execute(f"CREATE VIEW {view} AS {re.sub(r'<([a-z_]+)>', table, VIEWS[view])}")
+
+
+def _in_run(table: str) -> str:
+    return f"{table}/*.parquet" if table in ROW_TABLES else f"{table}.parquet"
 
 
 @contextmanager
-def history(store: Store, sql: str) -> Iterator[Connection]:
-    """A connection with the views that `sql` mentions, all over the same runs however long it is held."""
-    runs = store.runs()
-    wanted = re.findall(r"\w+", sql.lower())
-    catalogue = re.search(r"show|describe|information_schema|duckdb_|pragma|query", sql.lower())
+def history(store: Store, sql: str | None = None, as_of: str | None = None) -> Iterator[Connection]:
+    """A connection whose views are all over the same runs, however long it is held."""
+    runs = _as_of(store, as_of) if as_of else store.runs()
+
+    def files(table: str) -> list[str]:
+        if table == "tags":
+            return [f"{glob.escape(str(suite))}/tags.parquet" for suite in {run.path.parent for run in runs}]
+        return [f"{glob.escape(str(run.path))}/{_in_run(table)}" for run in runs]
+
     with TemporaryDirectory(prefix="evalyard-") as scratch, connect(Path(scratch)) as con:
-        for view in VIEWS:
-            if catalogue or view in wanted:
-                con.execute(f"CREATE VIEW {view} AS {view_query(view, runs)}")
+        create_views(con, files, sql)
         yield con
 
 
 @contextmanager
-def query(store: Store, sql: str) -> Iterator[pa.RecordBatchReader | None]:
+def query(store: Store, sql: str, as_of: str | None = None) -> Iterator[pa.RecordBatchReader | None]:
     """Stream a user's query. Statements with no result, such as COPY, give None."""
     try:
-        with history(store, sql) as con:
+        with history(store, sql, as_of) as con:
             relation = con.sql(sql)
             yield None if relation is None else relation.to_arrow_reader(10_000)
     except duckdb.CatalogException as error:
         raise InputError(f"{str(error).splitlines()[0]}\nViews: {listing(VIEWS)}.") from None
     except (duckdb.Error, pa.ArrowException) as error:
         raise InputError(str(error)) from None
+
+
+def write_database(store: Store, file: Path) -> None:
+    """A DuckDB file with no data of its own. Its views are globs, so later runs show up in it."""
+    store.find("latest")
+    root = f"{glob.escape(str(store.path))}/runs/*"
+    try:
+        with duckdb.connect(str(file), config={"autoinstall_known_extensions": False}) as con:
+            con.execute("BEGIN")
+            for view in VIEWS:
+                con.execute(f"DROP VIEW IF EXISTS {view}")
+            create_views(
+                con, lambda table: [f"{root}/tags.parquet" if table == "tags" else f"{root}/*/{_in_run(table)}"]
+            )
+            con.execute("COMMIT")
+    except duckdb.Error as error:
+        raise InputError(
+            f"Cannot write the views to {shown(file)}: {error}\nName a new file, or close this one."
+        ) from None
+
+
+def _as_of(store: Store, moment: str) -> list[RunFolder]:
+    """Runs up to a version of every suite, up to a date or time, or up to when a given run was stored."""
+    if version := re.fullmatch(r"v?(\d{1,7})", moment):
+        return [run for run in store.runs() if run.version <= int(version[1])]
+    try:
+        cutoff = datetime.fromisoformat(moment)
+        if len(moment) <= len("2026-12-31"):
+            cutoff += timedelta(days=1, microseconds=-1)
+        cutoff = cutoff if cutoff.tzinfo else cutoff.replace(tzinfo=UTC)
+    except ValueError:
+        if re.fullmatch(r"\d+[/.-]\d+[/.-]\d{1,4}", moment):
+            raise InputError(f'--as-of "{moment}" is not a date that reads one way. Write it as 2026-12-31.') from None
+        cutoff = store.find(moment).run.finished_at
+    return [run for run in store.runs() if run.run.finished_at <= cutoff]

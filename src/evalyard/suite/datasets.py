@@ -1,11 +1,14 @@
 """How a suite names a dataset."""
 
+import re
 from pathlib import Path
 from typing import Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from evalyard.suite.section import Name, Section, beside
+from evalyard.errors import InputError
+from evalyard.suite.document import Block
+from evalyard.suite.section import Name, Section, Tree, beside
 
 
 class Roles(Section):
@@ -17,6 +20,34 @@ class Roles(Section):
     context: Name | None = None
 
 
+class ExpectationSpec(Section):
+    """One of Great Expectations' own, with its arguments beside `type` or under `kwargs`."""
+
+    type: Name
+    arguments: dict[str, Tree] = Field(default_factory=dict)
+
+    @classmethod
+    def prepare(cls, block: Block) -> Block:
+        named = next((key for key in ("type", "expectation_type", "expectation") if key in block), None)
+        if named is None and len(block) != 1:
+            raise InputError('an expectation needs a "type", such as expect_column_values_to_not_be_null.', block.where)
+        [key] = [named] if named else block
+        given = block.only(block.keys() - {key, "kwargs"})
+        nested = block.get("kwargs" if named else key)
+        if isinstance(nested, Block):
+            for name, value in nested.items():
+                given.put(name, value, nested.at(name))
+        moved = Block(block.where)
+        moved.lines = dict(given.lines)
+        moved.put("type", block[key] if named else key, block.at(key))
+        moved.put("arguments", given, block.where)
+        return moved
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.type).lower()
+
+
 class DatasetSpec(Section):
     """A file, or by `id` one of the suite's named `datasets`."""
 
@@ -26,6 +57,7 @@ class DatasetSpec(Section):
     id: Name | None = None
     columns: Roles = Roles()
     cluster_by: Name | None = None
+    expectations: list[ExpectationSpec] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _file_or_name(self) -> Self:

@@ -1,6 +1,6 @@
 """The `evaluation` block: which metrics score a target, and what they see of its output."""
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import model_validator
 from pydantic.fields import Field
@@ -33,6 +33,9 @@ class MetricEntry(Section):
     operator: Operator | None = None
     blocking: bool = True
     extract: Extract | None = None
+    # The threshold holds for each value of this column, or for just one part of the dataset.
+    by: Name | None = None
+    slice: Annotated[dict[str, Name], Field(min_length=1, max_length=1)] | None = None
 
     @classmethod
     def prepare(cls, block: Block) -> Block:
@@ -45,7 +48,13 @@ class MetricEntry(Section):
     def _gate_is_whole(self) -> Self:
         if self.operator and self.threshold is None:
             raise ValueError('"operator" needs a "threshold"')
+        if self.by and self.slice:
+            raise ValueError('give either "by" or "slice"')
         return self
+
+    @property
+    def sliced_by(self) -> str | None:
+        return self.by or next(iter(self.slice or ()), None)
 
     @property
     def label(self) -> str:

@@ -8,11 +8,12 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 from evalyard.errors import InputError, Where, choices
 from evalyard.secrets.vault import BlockReader, Vault
 from evalyard.suite.datasets import DatasetSpec
-from evalyard.suite.document import Block, read_document
+from evalyard.suite.document import Block, parse_document, read_document
 from evalyard.suite.evaluation import Evaluation
 from evalyard.suite.live import Concurrency, Connector, Environment, HttpSpec, Positive, PromptSpec, Repeats
 from evalyard.suite.references import expand, learn_secrets
-from evalyard.suite.section import Name, Section, Tree
+from evalyard.suite.regression import Regression
+from evalyard.suite.section import Name, OneOrMany, Section, Tree
 from evalyard.suite.targets import StaticSpec, TargetSpec, flatten
 
 TARGET_TYPES: dict[str, type[TargetSpec]] = {
@@ -50,6 +51,8 @@ class Suite(Section):
     repeats: Repeats = 1
     max_cost_usd: Positive | None = None
     evaluation: Evaluation | None = None
+    slices: OneOrMany[Name] = Field(default_factory=list)
+    regression: Regression | None = None
     targets: list[Annotated[SerializeAsAny[TargetSpec], BeforeValidator(_target)]] = Field(default_factory=list)
 
     @model_validator(mode="after")
@@ -76,8 +79,9 @@ class Suite(Section):
         return (f"targets.{target.id}.dataset" if target and own else DEFAULT_DATASET), spec
 
 
-def load_suite(path: Path, vault: Vault, blocks: BlockReader | None) -> Suite:
-    document = read_document(path)
+def load_suite(path: Path, vault: Vault, blocks: BlockReader | None, text: str | None = None) -> Suite:
+    """With `text`, the suite is that, as if it stood at `path`."""
+    document = read_document(path) if text is None else parse_document(text, path)
     if not isinstance(document, Block):
         raise InputError('a suite is a block of keys: "name", "dataset", "evaluation", "targets".', Where(path, 1))
     if document.get("name") is None:

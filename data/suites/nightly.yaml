@@ -1,0 +1,15 @@
+# The suite of the nightly deployment. Point its target at your own model or app, then set a baseline:
+#   evalyard run data/suites/nightly.yaml --tag baseline
+name: nightly
+dataset: ../datasets/questions.parquet
+slices: [topic]
+evaluation:
+  metrics:
+    - {metric: contains, name: correct, ignore_case: true, whole_word: true}
+    - {metric: error_rate, threshold: 0.02, blocking: false}
+regression:
+  metrics: [correct]
+targets:
+  - id: assistant
+    type: static
+    output_file: ../outputs/smollm2-135m-instruct.jsonl

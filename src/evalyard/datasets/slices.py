@@ -1,0 +1,46 @@
+"""Parts of a dataset, by the value of a column."""
+
+from dataclasses import dataclass
+
+from evalyard.database import Connection, first_column, literal
+from evalyard.datasets.snapshot import Snapshot
+from evalyard.errors import InputError, Where, choices
+
+MAX_SLICES = 100
+BLANK = "(empty)"
+
+
+@dataclass(frozen=True)
+class Slice:
+    column: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.column}={self.value}"
+
+    def rows(self, dataset: Snapshot) -> str:
+        """A relation of the `row_id` in this slice."""
+        return f"(SELECT row_id FROM {dataset.relation} c WHERE list_contains({_values(dataset, self.column)}, {literal(self.value)}))"
+
+
+def slices_by(con: Connection, dataset: Snapshot, column: str, n_rows: int, where: Where | None) -> list[Slice]:
+    if dataset.column(column, "c") is None:
+        raise InputError(
+            f'"{column}" is not a column to slice by.\n{choices(column, "Columns", dataset.info.columns)}', where
+        )
+    values = first_column(
+        con,
+        f"SELECT DISTINCT unnest({_values(dataset, column)}) FROM {dataset.relation} c WHERE position <= {n_rows} "
+        f"ORDER BY 1 LIMIT {MAX_SLICES + 1}",
+    )
+    if len(values) > MAX_SLICES:
+        raise InputError(f'"{column}" has over {MAX_SLICES} values. Slice by a column of a few categories.', where)
+    return [Slice(column, value) for value in values if value is not None]
+
+
+def _values(dataset: Snapshot, name: str) -> str:
+    """A row with a list of tags is in the slice of each."""
+    column = dataset.column(name, "c")
+    assert column
+    is_list = f"{column.is_json} AND starts_with({column.text}, '[')"
+    return f"CASE WHEN {is_list} THEN json_extract_string({column.text}, '$[*]') ELSE [coalesce({column.as_id}, '{BLANK}')] END"

@@ -1,0 +1,77 @@
+"""Holding a run against its suite's baseline."""
+
+from collections.abc import Mapping, Sequence
+
+from evalyard.analysis.gates import undecidable
+from evalyard.analysis.pairing import Side
+from evalyard.analysis.regression import Watch, gather, regression_gates
+from evalyard.analysis.selection import side_of
+from evalyard.engine.plan import Plan
+from evalyard.engine.target_run import Work
+from evalyard.records import Gate
+from evalyard.scoring.metric import Aggregate
+from evalyard.store.folder import RunFolder
+from evalyard.store.tags import unfit_as_baseline
+from evalyard.suite.regression import PREVIOUS
+
+
+def find_baseline(plan: Plan) -> RunFolder | None:
+    assert plan.suite.regression
+    runs = plan.store.runs(plan.suite.name)
+    if plan.suite.regression.baseline == PREVIOUS:
+        return next((folder for folder in reversed(runs) if not unfit_as_baseline(folder.result)), None)
+    run_id = plan.store.tags(plan.suite.name).get(plan.suite.regression.baseline)
+    return next((folder for folder in runs if folder.run_id == run_id), None)
+
+
+def gates_against(
+    work: Work, baseline: RunFolder | None, sides: Sequence[Side], aggregates: Mapping[str, Aggregate]
+) -> list[Gate]:
+    regression, targets = work.plan.suite.regression, [side.target for side in sides]
+    assert regression
+    before = {target.target_id: side_of(baseline, target) for target in baseline.result.targets} if baseline else {}
+    remedy = (
+        "the next run will be compared with this one"
+        if regression.baseline == PREVIOUS
+        else f"if this run is good, make it one: evalyard tag {work.draft.run_id} {regression.baseline}"
+    )
+    watches, undecided = [], []
+    for side in sides:
+        target_id = side.target.target_id
+        for rule in (rule for rule in regression.watched() if rule.metric in side.summaries):
+            if blocked := undecidable(target_id, targets):
+                reason = f"target unavailable: {blocked[1]}"
+            elif not side.target.n_ok:
+                reason = "target unavailable: it gave no output"
+            elif baseline is None:
+                reason = f"there is no baseline; {remedy}"
+            elif target_id not in before or rule.metric not in before[target_id].summaries:
+                reason = f"the baseline has no {rule.metric} for {target_id}; {remedy}"
+            else:
+                parts = [None, *(work.slices[target_id][rule.by] if rule.by else ())]
+                watches += [Watch(side, before[target_id], rule, part) for part in parts]
+                continue
+            value = side.summaries[rule.metric].value
+            undecided.append(
+                Gate(
+                    target_id=target_id,
+                    metric=rule.metric,
+                    kind="regression",
+                    status="no_verdict",
+                    blocking=rule.blocking,
+                    value=value,
+                    reason=reason,
+                )
+            )
+    with work.connection() as con:
+        evidence = [gather(con, watch, aggregates) for watch in watches]
+    # A slice that is new since the baseline has nothing to regress from; the gate on the whole still stands.
+    kept = [
+        at
+        for at, watch in enumerate(watches)
+        if watch.slice is None or evidence[at].overall.n or evidence[at].overall.n_without_score
+    ]
+    return [
+        *regression_gates([watches[at] for at in kept], [evidence[at] for at in kept], regression.alpha),
+        *undecided,
+    ]

@@ -1,0 +1,99 @@
+"""Metrics of how a target ran, whatever it said."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from evalyard.scoring.batch import Batch, Floats, Scores, Status
+from evalyard.scoring.metric import Metric, Scale, SqlMetric
+
+
+class SuccessRate(SqlMetric):
+    """The target gave an output."""
+
+    metric = "success_rate"
+    reads_output = False
+
+    def sql(self) -> str:
+        return "true"
+
+
+class ErrorRate(SqlMetric):
+    """The target gave no output: `success_rate` the other way round."""
+
+    metric = "error_rate"
+    scale = Scale(higher_is_better=False, pass_fail=True)
+    reads_output = False
+
+    def sql(self) -> str:
+        return "false"
+
+
+class Measured(Metric):
+    """A figure from the output's record."""
+
+    reads_output = False
+    column: ClassVar[str]
+
+    percentile: float | None = Field(None, gt=0, lt=100, description="such as 95, in place of the mean")
+
+    def needs(self) -> Sequence[str]:
+        return (self.column,)
+
+    def wants(self) -> Sequence[str]:
+        return ("error_kind",)
+
+    def statistic(self) -> float | Literal["mean", "sum"]:
+        return "mean" if self.percentile is None else self.percentile / 100
+
+    def score(self, batch: Batch) -> Scores:
+        scores = Scores.of(batch.select(self._expression()))
+        for row in np.flatnonzero(np.isnan(scores.values)).tolist():
+            scores.mark(row, Status.unscored, f"the output has no {self._expression()}")
+        return scores
+
+    def _expression(self) -> str:
+        return self.column
+
+
+class Latency(Measured):
+    """Milliseconds for the whole reply. A timeout counts at its elapsed time."""
+
+    metric = "latency"
+    scale = Scale(high=None, higher_is_better=False, drift_floor=20)
+    column = "latency_ms"
+
+    def score_failed(self, batch: Batch) -> Floats:
+        return Scores.of(batch.select("CASE WHEN error_kind = 'timeout' THEN latency_ms END")).values
+
+
+class Summed(Measured):
+    total: bool = Field(False, description="the sum over all rows, in place of the mean")
+
+    def statistic(self) -> float | Literal["mean", "sum"]:
+        return "sum" if self.total else super().statistic()
+
+
+class Cost(Summed):
+    """US dollars per row."""
+
+    metric = "cost"
+    scale = Scale(high=None, higher_is_better=False, drift_floor=0)
+    column = "cost_usd"
+
+
+class Tokens(Summed):
+    """Tokens per row."""
+
+    metric = "tokens"
+    scale = Scale(high=None, higher_is_better=False, drift_floor=0)
+
+    of: Literal["both", "input", "output"] = Field("both", description="or `input`, or `output`")
+
+    def needs(self) -> Sequence[str]:
+        return ("input_tokens", "output_tokens") if self.of == "both" else (f"{self.of}_tokens",)
+
+    def _expression(self) -> str:
+        return " + ".join(self.needs())

@@ -1,0 +1,169 @@
+"""`evalyard serve` with a real worker, driven through the Prefect UI and API. The tests share one server."""
+
+import os
+import re
+import signal
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import httpx
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.app import after
+from tests.support.needs import eventually
+from tests.support.prefect_server import PrefectApi
+from tests.support.project import UserProject, copy_project
+
+
+@dataclass
+class Served:
+    project: UserProject
+    process: object
+    ui: str
+    api: PrefectApi
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    project = copy_project(UserProject(tmp_path_factory.mktemp("served")))
+    eager = {
+        "WORKER_QUERY_SECONDS": "1",
+        "SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "2",
+        "HOME": str(project.path / "home"),
+    }
+    environment = os.environ | {f"PREFECT_{name}": value for name, value in eager.items()}
+    with project.start("serve", "--port", "0", env=environment, start_new_session=True) as process:
+        try:
+            line = process.stdout.readline()
+            assert line, process.stderr.read()
+            yield Served(project, process, ui := line.split()[-1], PrefectApi(f"{ui}/api"))
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(autouse=True)
+def inside(served, monkeypatch):
+    monkeypatch.chdir(served.project.path)
+
+
+def test_a_run_is_started_from_the_ui_form(served, browser):
+    page = browser.new_page(viewport={"width": 1400, "height": 1000})
+    page.set_default_timeout(60_000)
+    outside = []
+    page.route(
+        lambda url: not url.startswith(served.ui), lambda route: (outside.append(route.request.url), route.abort())
+    )
+    page.goto(f"{served.ui}/v2/deployments/deployment/{served.api.deployment('evaluate')['id']}/run")
+    expect(page.get_by_text("Evaluate only this many rows")).to_be_visible(timeout=60_000)
+    page.get_by_label(re.compile("^limit", re.IGNORECASE)).fill("120")
+    # The form ignores a click while it is still checking what was typed.
+    page.wait_for_timeout(2000)
+    page.wait_for_load_state("networkidle")
+    page.get_by_role("button", name="Submit").click()
+    [run] = eventually(lambda: served.api.post("flow_runs/filter", deployments={"name": {"any_": ["evaluate"]}}))
+    assert served.api.ended(run["id"])["state_name"] == "Completed"
+    assert served.project.column("targets", "n_rows") == [120, 120]
+
+    page.goto(f"{served.ui}/v2/runs/flow-run/{run['id']}")
+    page.get_by_role("tab", name="Task Runs").click()
+    for target in ("smollm2", "flan-t5"):
+        expect(page.get_by_role("link", name=target)).to_be_visible(timeout=60_000)
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text("demo-summary").click()
+    expect(page.get_by_text("smollm2 is better").first).to_be_visible(timeout=60_000)
+    assert outside == []
+
+
+def test_the_other_deployments(served, app):
+    app.reply = lambda seen: {"query": "q", "documents": [{"id": "d"}], "answer": "```\n# the answer"}
+    runs = [
+        served.api.start("compare", metric="{metric: contains, ignore_case: true}"),
+        served.api.start("test-target", input="hello", host=app.url),
+        served.api.start("evaluate", suite="absent.yaml"),
+    ]
+    assert [served.api.ended(run)["state_name"] for run in runs] == ["Completed", "Completed", "NoVerdict"]
+    assert "smollm2-135m-instruct is better" in served.api.artifacts(runs[0])["compare-questions-summary"]
+    assert "\n        # the answer" in served.api.artifacts(runs[1])["test-target"]
+
+
+def test_a_schedule_fires_and_a_regression_reaches_the_webhook(served, app):
+    project, api = served.project, served.api
+    assert project.process("run", "data/suites/nightly.yaml", "--tag", "baseline").code == 0
+    assert api.flow_run(project.column("runs", "flow_run_id")[0])["state_type"] == "COMPLETED"
+    suite = project.path / "data/suites/nightly.yaml"
+    suite.write_text(suite.read_text().replace("smollm2-135m-instruct", "flan-t5-base"))
+    [schema] = api.post(
+        "block_schemas/filter",
+        block_schemas={
+            "block_type_id": {"any_": [httpx.get(f"{api.url}/block_types/slug/custom-webhook").json()["id"]]}
+        },
+    )
+    data = {"name": "alerts", "url": app.url, "json_data": {"subject": "{{subject}}", "text": "{{body}}"}}
+    api.post(
+        "block_documents/",
+        name="evalyard-alerts",
+        data=data,
+        block_schema_id=schema["id"],
+        block_type_id=schema["block_type_id"],
+    )
+
+    nightly = api.deployment("nightly")
+    assert (nightly["schedules"][0]["schedule"]["cron"], nightly["global_concurrency_limit"]["limit"]) == (
+        "0 2 * * *",
+        1,
+    )
+    soon = (datetime.now(UTC) + timedelta(seconds=10)).isoformat()
+    httpx.post(
+        f"{api.url}/deployments/{nightly['id']}/schedules",
+        json=[{"schedule": {"interval": 86400, "anchor_date": soon}}],
+    ).raise_for_status()
+    alert = eventually(lambda: app.seen, 180)[0].json
+    assert alert["subject"] == "nightly: GateFailed"
+    assert "81 rows lost, 15 gained" in alert["text"]
+    run = api.ended(project.column("runs", "flow_run_id")[0])
+    assert (run["state_name"], run["auto_scheduled"]) == ("GateFailed", True)
+    assert "| q001 | 0 | 1 |" in api.artifacts(run["id"])["nightly-regressed-rows"]
+
+
+def test_cancelling_stops_the_calls_and_leaves_the_run_resumable(served, app):
+    project = served.project
+    project.rows(["x"] * 2000)
+    project.suite(targets=[{"endpoint": app.url, "concurrency": 2}])
+    app.reply = lambda seen: after(0.1, {"answer": "x"})
+    run = served.api.start("evaluate", suite="suite.yaml")
+    eventually(lambda: len(app.seen) > 10)
+    served.api.post(f"flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+    assert served.api.ended(run)["state_type"] == "CANCELLED"
+    eventually(lambda: "is unfinished" in project.cli("runs").err)
+    assert len(app.seen) < 500
+    app.reply = lambda seen: {"answer": "x"}
+    assert project.cli("resume", "latest", "--direct").code == 0
+    assert len(app.seen) <= 2002
+
+
+def test_no_other_origin_can_start_a_run(served):
+    url = f"{served.api.url}/deployments/{served.api.deployment('evaluate')['id']}/create_flow_run"
+    for headers in (
+        {"Origin": "http://pages.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Host": "rebound.example"},
+    ):
+        assert httpx.post(url, json={}, headers=headers).status_code == 403
+    family = psutil.Process(served.process.pid).children(recursive=True)
+    assert {each.laddr.ip for process in family for each in process.net_connections() if each.status == "LISTEN"} == {
+        "127.0.0.1"
+    }
+
+
+def test_ctrl_c_stops_all_of_it(served, app):
+    served.project.suite(targets=[{"endpoint": app.url}])
+    app.reply = lambda seen: after(600, {})
+    served.api.start("evaluate", suite="suite.yaml")
+    eventually(lambda: app.seen)
+    family = psutil.Process(served.process.pid).children(recursive=True)
+    os.killpg(served.process.pid, signal.SIGINT)
+    assert served.process.wait(15) == 0
+    assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
