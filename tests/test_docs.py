@@ -93,13 +93,12 @@ def test_the_catalogue_page_is_current():
                 "| Metric | Measures | Needs | Range | Options |",
                 "|---|---|---|---|---|",
             ]
-        ends = " to ".join("∞" if end is None else f"{end:g}" for end in each.range)
         options = "<br>".join(f"`{name}`: {text}" for name, text in each.options.items())
         cells = [
             f"`{each.name}`",
             each.description,
             ", ".join(each.needs),
-            f"{ends}, {each.direction} is better",
+            each.scale,
             options,
         ]
         lines.append(f"| {' | '.join(cells)} |")

@@ -1,6 +1,7 @@
 """Published results, reproduced."""
 
 import json
+import re
 
 import pytest
 from pytest import approx
@@ -58,3 +59,42 @@ def test_every_batch_file(project, shared, output_path):
         for row, stored in zip(rows, project.latest("outputs"), strict=True):
             assert {key: stored["row_id" if key == "id" else key] for key in row} == row
             assert bool(stored["error"]) == (row["status"] == "error")
+
+
+TREC_NAMES = {
+    "P": "precision_at_k",
+    "recall": "recall_at_k",
+    "success": "hit_rate",
+    "recip_rank": "mrr",
+    "Rprec": "r_precision",
+}
+
+
+@pytest.mark.parametrize(
+    ("judgements", "keys"),
+    [("binary", {}), ("graded_relevant_from_2", {"relevant_from": 2, "columns": {"expected": "expected_graded"}})],
+)
+def test_every_trec_figure(project, shared, judgements, keys):
+    published = json.loads((shared / "trec/published.json").read_text())[judgements]
+    metrics = []
+    for name in published["all"]:
+        measure, k = re.fullmatch(r"(.*?)(?:_cut)?(?:_(\d+))?", name).groups()
+        metrics.append({"metric": TREC_NAMES.get(measure, measure), "name": name} | ({"k": int(k)} if k else {}) | keys)
+    project.run(
+        dataset=shared / "trec/dataset.jsonl",
+        metrics=metrics,
+        targets=[{"output_file": str(shared / "trec/outputs.jsonl")}],
+    )
+    ours = {(each["row_id"], each["metric"]): each["value"] for each in project.latest("scores")}
+    ours |= {("all", each["metric"]): each["value"] for each in project.latest("summaries")}
+    assert ours == approx(
+        {(query, name): value for query, figures in published.items() for name, value in figures.items()}, abs=5.001e-5
+    )
+
+
+def test_tool_calls_are_read_from_saved_conversations(project, shared):
+    target = {"output_file": str(shared / "tau-airline/gpt-4o.jsonl"), "repeat_field": "trial"}
+    project.run(dataset=shared / "tau-airline/dataset.jsonl", metrics=["tool_arguments"], targets=[target])
+    query = "SELECT avg(value) AS met FROM scores JOIN outputs USING (row_id, repeat) GROUP BY raw->>'published_reward' ORDER BY 1"
+    failed, rewarded = (row["met"] for row in project.sql(query))
+    assert failed < 0.6 < 0.7 < rewarded

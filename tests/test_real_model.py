@@ -21,3 +21,23 @@ def test_a_prompt_target(project, model_url):
     assert project.column("scores", "value") == [1, 1, 0]
     assert project.column("outputs", "finish_reason") == ["stop", "stop", "length"]
     assert project.column("outputs", "output_tokens")[2] == 16
+
+
+def test_a_weak_judge_leaves_rows_unscored_with_causes(project, model_url):
+    project.rows(["x"] * 2, a=["Thank you for asking.", "Go away."])
+    done = project.run(
+        connectors={"local": {"provider": "openai", "base_url": model_url, "concurrency": 1, "timeout_ms": 200_000}},
+        judge={"model": REAL_MODEL, "temperature": 0, "max_tokens": 24},
+        metrics=[{"metric": "rubric", "criteria": "Is polite.", "threshold": 0.5}],
+    )
+    assert (done.code, done.err, project.column("scores", "value")) == (2, "", [None, None])
+    assert all(
+        reason.startswith("the judge's reply was unusable twice: it ") for reason in project.column("scores", "reason")
+    )
+
+
+def test_local_embeddings(project, model_url):
+    metric = {"metric": "embedding_similarity", "model": "Xenova/all-MiniLM-L6-v2", "local": True}
+    outputs = ["The cat sat on the mat.", "A kitten is resting on a rug.", "Interest rates rose in March.", ""]
+    same, near, far, empty = project.score(metric, [outputs[0]] * 4, outputs)
+    assert same > 0.999 > near > 0.5 > 0.2 > far >= empty == 0

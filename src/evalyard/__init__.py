@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evalyard.errors import EvalyardError, NotApplicable
     from evalyard.scoring.functions import metric
+    from evalyard.scoring.metric import Scored
 
-__all__ = ["EvalyardError", "NotApplicable", "metric"]
+__all__ = ["EvalyardError", "NotApplicable", "Scored", "metric"]
 
 # Resolved on first use, so that `evalyard --help` loads neither Arrow nor DuckDB.
-_MODULES = {"EvalyardError": "errors", "NotApplicable": "errors", "metric": "scoring.functions"}
+_MODULES = {
+    "EvalyardError": "errors",
+    "NotApplicable": "errors",
+    "Scored": "scoring.metric",
+    "metric": "scoring.functions",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -58,12 +58,16 @@ def listing(items: Iterable[object], most: int = 20) -> str:
     return (", ".join(names[:most]) or "none") + rest
 
 
-def choices(typed: str, label: str, options: Iterable[str]) -> str:
-    """The remedy for a name that does not exist: the nearest one, then all of them."""
+def guess(typed: str, options: Iterable[str]) -> str:
     by_folded = {option.casefold(): option for option in options}
     close = get_close_matches(typed.casefold(), by_folded, n=1)
-    guess = f'Did you mean "{by_folded[close[0]]}"? ' if close else ""
-    return f"{guess}{label}: {listing(by_folded.values(), 40)}."
+    return f'Did you mean "{by_folded[close[0]]}"? ' if close else ""
+
+
+def choices(typed: str, label: str, options: Iterable[str]) -> str:
+    """The remedy for a name that does not exist: the nearest one, then all of them."""
+    names = list(dict.fromkeys(options))
+    return f"{guess(typed, names)}{label}: {listing(names, 40)}."
 
 
 def counted(n: int, noun: str) -> str:

@@ -128,6 +128,7 @@ class Summary:
     std_error: float | None
     method: str
     common_reason: str | None
+    judge_cost_usd: float | None
     pass_fail: bool
     corpus: bool
     higher_is_better: bool

@@ -58,10 +58,8 @@ def test_a_run_is_started_from_the_ui_form(served, browser):
     page.goto(f"{served.ui}/v2/deployments/deployment/{served.api.deployment('evaluate')['id']}/run")
     expect(page.get_by_text("Evaluate only this many rows")).to_be_visible(timeout=60_000)
     page.get_by_label(re.compile("^limit", re.IGNORECASE)).fill("120")
-    # The form ignores a click while it is still checking what was typed.
-    page.wait_for_timeout(2000)
-    page.wait_for_load_state("networkidle")
     page.get_by_role("button", name="Submit").click()
+    expect(page.get_by_text("scheduled to start now")).to_be_visible(timeout=60_000)
     [run] = eventually(lambda: served.api.post("flow_runs/filter", deployments={"name": {"any_": ["evaluate"]}}))
     assert served.api.ended(run["id"])["state_name"] == "Completed"
     assert served.project.column("targets", "n_rows") == [120, 120]

@@ -60,7 +60,6 @@ def test_a_failed_row_gets_the_worst_score_of_the_range(project, declared, faile
     [
         ("def broken(:", "metrics/own.py:2:"),
         ("\nimport absent_module", "metrics/own.py:3: importing this file raised ModuleNotFoundError"),
-        ("@evalyard.metric\ndef contains(output): ...", 'already a metric called "contains"'),
         ("@evalyard.metric(higher_is_better=False)\ndef size(output): ...", "needs a worst score"),
     ],
 )
@@ -97,3 +96,22 @@ def test_a_corpus_metric_is_a_figure_of_sums_with_a_bootstrap_interval(project):
     assert (pair["diff"], pair["test"]) == (0.25, "bootstrap")
     assert 0 < pair["ci_low"] < 0.25 < pair["ci_high"]
     assert pair["p_value"] < 0.05
+
+
+def test_your_own_metric_wins_over_a_built_in_but_not_over_another_of_yours(project):
+    project.metrics("@evalyard.metric\ndef contains(output):\n    return evalyard.Scored(0.25, 'mine')")
+    assert project.score("contains", ["x"], ["x"]) == [0.25]
+    assert project.column("scores", "reason") == ["mine"]
+    project.write("metrics/twin.py", (project.path / "metrics/own.py").read_text())
+    project.run().refused('metrics/twin.py: there are two metrics called "contains"')
+
+
+def test_a_package_adds_metrics_by_entry_point(project, monkeypatch):
+    project.write(
+        "site/shouting.py",
+        "import evalyard\n@evalyard.metric\ndef shouts(output) -> bool:\n    return output.isupper()",
+    )
+    project.write("site/shouting-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: shouting\nVersion: 1\n")
+    project.write("site/shouting-1.dist-info/entry_points.txt", "[evalyard.metrics]\nshouting = shouting\n")
+    monkeypatch.syspath_prepend(project.path / "site")
+    assert project.score("shouts", ["", ""], ["HEY", "hey"]) == [1, 0]

@@ -25,7 +25,11 @@ class PrefectApi:
     url: str
 
     def post(self, path, **body):
-        return httpx.post(f"{self.url}/{path}", json=body, timeout=30).raise_for_status().json()
+        # A server on SQLite answers 503 while its database is locked, and Prefect's own client tries again too.
+        answer = eventually(
+            lambda: (found := httpx.post(f"{self.url}/{path}", json=body, timeout=30)).status_code != 503 and found
+        )
+        return answer.raise_for_status().json()
 
     def flow_run(self, flow_run_id):
         return httpx.get(f"{self.url}/flow_runs/{flow_run_id}", timeout=30).raise_for_status().json()

@@ -124,7 +124,7 @@ class UserProject:
         """The value that a metric gives each output."""
         self.rows(expected, a=outputs)
         done = self.run(metrics=[metric], **suite)
-        assert not done.err
+        assert done.out, done.err
         return self.column("scores", "value")
 
 

@@ -1,24 +1,12 @@
 """Threshold gates, and a run's verdict."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from evalyard.errors import counted, listing
 from evalyard.records import Gate, Operator, Summary, TargetInfo, Verdict
+from evalyard.scoring.metric import holds
 from evalyard.suite.evaluation import MetricEntry
-
-_OPERATORS: dict[Operator, Callable[[float, float], bool]] = {
-    ">=": operator.ge,
-    ">": operator.gt,
-    "<=": operator.le,
-    "<": operator.lt,
-}
-
-
-def holds(value: float, comparison: Operator, threshold: float) -> bool:
-    # The mean of ten 0.7s must reach 0.7.
-    return _OPERATORS[comparison](threshold if math.isclose(value, threshold, rel_tol=1e-12) else value, threshold)
 
 
 def threshold_gate(summary: Summary, entry: MetricEntry, targets: Sequence[TargetInfo]) -> Gate:

@@ -20,6 +20,11 @@ def side_of(folder: RunFolder, target: TargetInfo) -> Side:
     return Side(folder.run.run_id, Snapshot(folder, folder.dataset(target)), target, summaries)
 
 
+def select_sides(store: Store, reference: str) -> list[Side]:
+    folder, named = _find(store, reference)
+    return [side_of(folder, target) for target in ([named] if named else folder.result.targets)]
+
+
 def select_pairs(store: Store, first: str, second: str) -> list[tuple[Side, Side]]:
     """Pair the targets of two `RUN[:TARGET]` references: like with like across runs, else each with each."""
     (run_a, named_a), (run_b, named_b) = _find(store, first), _find(store, second)

@@ -22,9 +22,9 @@ from evalyard.datasets.snapshot import Snapshot
 from evalyard.errors import clipped
 from evalyard.formats.values import to_json
 from evalyard.records import SAMPLE_SIZE, Summary, TargetInfo
+from evalyard.scoring.columns import dataset_columns
 from evalyard.scoring.metric import Aggregate
 from evalyard.scoring.scorer import NOT_EXTRACTED, Scorer
-from evalyard.scoring.stream import dataset_columns
 
 # A timeout counts at its elapsed time. Other failures are often instant, and would flatter a target.
 TIMED = "status = 'ok' OR error_kind = 'timeout'"
@@ -66,16 +66,16 @@ def summarise(
 ) -> Summary:
     within = f"AND row_id IN {part.rows(dataset)}" if part else ""
     scores = f"(FROM {dataset.folder.scores(target)} WHERE metric = {literal(scorer.name)} {within})"
-    scored, failed, failed_in, unscored, not_applicable, not_extracted, binary, highest, reason = one_row(
+    scored, failed, failed_in, unscored, not_applicable, not_extracted, binary, highest, reason, cost = one_row(
         con,
         f"""SELECT count(*) FILTER (status = 'scored'), count(*) FILTER (status = 'target_failed'),
                    count(value) FILTER (status = 'target_failed'),
                    count(*) FILTER (status = 'unscored'), count(*) FILTER (status = 'not_applicable'),
                    count(*) FILTER (starts_with(reason, '{NOT_EXTRACTED}:') AND status != 'target_failed'),
-                   bool_and(value IN (0, 1)), max(value), mode(reason) FILTER (status = 'unscored')
+                   bool_and(value IN (0, 1)), max(value), mode(reason) FILTER (status = 'unscored'), sum(cost_usd)
             FROM {scores}""",
     )
-    scale, aggregate = scorer.metric.scale, type(scorer.metric).aggregate
+    scale, aggregate = scorer.scale, scorer.aggregate
     if scale.pass_fail is None:
         # A function that declares no range shows by its values whether it is a share.
         scale = replace(scale, pass_fail=bool(binary), high=1.0 if highest is not None and highest <= 1 else None)
@@ -113,6 +113,7 @@ def summarise(
         std_error=std_error,
         method=f"clustered {method}" if clustered else method,
         common_reason=reason and clipped(reason, 300),
+        judge_cost_usd=cost,
         pass_fail=bool(scale.pass_fail),
         corpus=aggregate is not None,
         higher_is_better=scale.higher_is_better,

@@ -27,6 +27,7 @@ for command in (
     history.runs,
     history.show,
     history.compare,
+    history.agreement,
     history.sql,
     history.metrics,
     keeping.tag,
@@ -34,7 +35,8 @@ for command in (
     keeping.views,
     keeping.serve,
 ):
-    app.command()(command)
+    # A query may open with an SQL comment, which looks like an option.
+    app.command(context_settings={"ignore_unknown_options": command is history.sql})(command)
 
 
 def main() -> None:

@@ -114,6 +114,38 @@ def compare(
         raise typer.Exit(2)
 
 
+def agreement(
+    run: Annotated[str, Argument(metavar="RUN[:TARGET]", help="The run, or one target of it.")],
+    metric: Annotated[str, Argument(metavar="METRIC", help="The judge's name in the suite.")],
+    labels: Annotated[
+        str, Option(metavar="COLUMN", help="A dataset column or saved field of true and false.")
+    ] = "label",
+    threshold: Annotated[float | None, Option(help="A score from here up means true. Default: mid-range.")] = None,
+    json: Json = False,
+) -> None:
+    """Measure a judge against trusted labels, and find the threshold that agrees best.
+
+    Example: evalyard agreement latest rubric --labels is_polite
+    """
+    from evalyard.analysis import agreement as analysis
+    from evalyard.analysis.selection import select_sides
+    from evalyard.database import connect
+    from evalyard.report.tables import write_json
+    from evalyard.report.terminal import make_console, print_agreement
+
+    sides = select_sides(open_store(), run)
+    with connect() as con:
+        found = [
+            analysis.agreement(con, side, metric, labels, threshold)
+            for side in [each for each in sides if metric in each.summaries] or sides
+        ]
+    if json:
+        write_json([asdict(each) for each in found], sys.stdout)
+    else:
+        for each in found:
+            print_agreement(make_console(), each)
+
+
 def sql(
     query: Annotated[str, Argument(help="DuckDB SQL over the store's views.")],
     format: Annotated[Literal["table", "json", "csv"], Option(help="How to print the rows.")] = "table",
@@ -155,5 +187,5 @@ def metrics(json: Json = False) -> None:
     if json:
         write_json([asdict(entry) for entry in entries], sys.stdout)
     else:
-        rows = [[each.name, each.family, ", ".join(each.options), each.description] for each in entries]
-        make_console().print(table(["metric", "family", "options", "what it measures"], rows))
+        rows = [[each.name, each.family, ", ".join(each.needs), each.scale, each.description] for each in entries]
+        make_console().print(table(["metric", "family", "needs", "range", "what it measures"], rows))

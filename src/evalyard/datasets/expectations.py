@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from evalyard.errors import guess
+
 os.environ["GX_ANALYTICS_ENABLED"] = "false"
 
 import great_expectations as gx
@@ -56,8 +58,7 @@ def check_expectations(
 def _build(spec: ExpectationSpec) -> Any:
     known = registry.list_registered_expectation_implementations()
     if spec.name not in known:
-        guess = choices(spec.name, "", known).partition("?")[0]
-        remedy = f"{guess}?" if guess.startswith("Did") else "Use a name from Great Expectations' gallery."
+        remedy = guess(spec.name, known) or "Use a name from Great Expectations' gallery."
         raise InputError(f'unknown expectation "{spec.type}".\n{remedy}', spec.at("type"))
     kind = registry.get_expectation_impl(spec.name)
     for key in spec.arguments.keys() - kind.__fields__.keys():

@@ -34,7 +34,7 @@ def conclude(work: Work, flow_run_id: str | None) -> RunResult:
         Side(draft.run_id, work.datasets[each.info.dataset_id], each.info, {one.metric: one for one in each.summaries})
         for each in outcomes
     ]
-    aggregates = {scorer.hash: combine for scorer in scorers if (combine := type(scorer.metric).aggregate)}
+    aggregates = {scorer.hash: combine for scorer in scorers if (combine := scorer.aggregate)}
     # Targets on different datasets answer different questions, whatever their ids.
     pairs = [(a, b) for a, b in combinations(sides, 2) if a.dataset.info.source == b.dataset.info.source]
     with work.connection() as con:

@@ -67,6 +67,7 @@ class Plan:
     store: Store
     suite: Suite
     vault: Vault
+    catalogue: Catalogue
     environment: Environment
     # The run that is rescored.
     parent: RunFolder | None
@@ -102,8 +103,8 @@ def make_plan(
         raise InputError(f'there is no environment "{request.environment}".\n{remedy}', suite.at("environments"))
     environment = suite.environments.get(request.environment or "", Environment())
     parent = store.find(request.rescore) if request.rescore else None
-    plan = Plan(request, project, store, suite, vault, environment, parent, probe=probe)
     catalogue = Catalogue(project.root)
+    plan = Plan(request, project, store, suite, vault, catalogue, environment, parent, probe=probe)
     if plan.parent:
         _plan_rescore(plan, plan.parent, catalogue)
     else:
@@ -158,7 +159,7 @@ def _plan_run(plan: Plan, catalogue: Catalogue, stand_in: Path | None) -> None:
                 "{metrics: [exact_match]}, or {metrics: []} to leave it unscored.",
                 spec.at(),
             )
-        scorers = make_scorers(evaluation, catalogue) if evaluation else []
+        scorers = make_scorers(evaluation, catalogue, spec.id)
         target = _target(plan, spec, hosts, scorers)
         plan.targets.append(
             PlannedTarget(spec.id, spec.name or spec.id, spec.type, dataset_id, target, scorers, edges[target_id])
@@ -205,7 +206,8 @@ def _hosts(plan: Plan) -> dict[str, str]:
 def _plan_rescore(plan: Plan, parent: RunFolder, catalogue: Catalogue) -> None:
     suite, specs = plan.suite, {spec.id: spec for spec in plan.suite.targets}
     chosen = _chosen(plan.request, [target.target_id for target in parent.result.targets])
-    for stored in (target for target in parent.result.targets if target.target_id in chosen):
+    edges = upstreams_by_target(suite, [target.target_id for target in parent.result.targets])
+    for stored in map(parent.target, with_upstreams(chosen, edges)):
         spec = specs.get(stored.target_id)
         evaluation = (spec and spec.evaluation) or suite.evaluation
         before, found = parent.dataset(stored), suite.dataset_for(spec)
@@ -222,7 +224,7 @@ def _plan_rescore(plan: Plan, parent: RunFolder, catalogue: Catalogue) -> None:
             kept = found[1].columns if plan.request.dataset else roles
             dataset = found[1].model_copy(update={"columns": kept.model_copy(update=given)})
         plan.datasets[stored.dataset_id] = PlannedDataset(dataset, plan.request.dataset, before)
-        scorers = make_scorers(evaluation, catalogue) if evaluation else []
+        scorers = make_scorers(evaluation, catalogue, stored.target_id)
         plan.targets.append(
             PlannedTarget(
                 stored.target_id,
@@ -231,6 +233,7 @@ def _plan_rescore(plan: Plan, parent: RunFolder, catalogue: Catalogue) -> None:
                 stored.dataset_id,
                 StoredTarget(parent, stored),
                 scorers,
+                edges[stored.target_id],
             )
         )
     if not any(target.scorers for target in plan.targets):
@@ -254,22 +257,9 @@ def _target(plan: Plan, spec: TargetSpec, hosts: dict[str, str], scorers: list[S
     if isinstance(spec, PromptSpec):
         return PromptTarget(spec, plan.suite, plan.environment, hosts)
     assert isinstance(spec, HttpSpec)
-    scored_columns = [name for scorer in scorers for name in (*scorer.metric.needs(), *scorer.metric.wants())]
-    return HttpTarget(spec, plan.suite, plan.environment, hosts, scored_columns)
+    return HttpTarget(spec, plan.suite, plan.environment, hosts, scorers)
 
 
-def make_scorers(evaluation: Evaluation, catalogue: Catalogue) -> list[Scorer]:
-    built = [(entry, catalogue.build(entry)) for entry in evaluation.metrics]
-    scorers = [
-        Scorer(entry, metric, evaluation.extract_for(entry) if metric.reads_output else None) for entry, metric in built
-    ]
-    for scorer in scorers:
-        scale, threshold = scorer.metric.scale, scorer.entry.threshold
-        too_low = threshold is not None and scale.low is not None and threshold < scale.low
-        if too_low or (threshold is not None and scale.high is not None and threshold > scale.high):
-            ends = f"from {scale.low} to {scale.high}".replace("None", "no limit").replace(".0", "")
-            raise InputError(
-                f'"threshold" is {threshold:g}, but {scorer.name} runs {ends}. Write 90% as 0.9.',
-                scorer.entry.at("threshold"),
-            )
-    return scorers
+def make_scorers(evaluation: Evaluation | None, catalogue: Catalogue, target_id: str) -> list[Scorer]:
+    entries = [entry for entry in evaluation.metrics if entry.rival != target_id] if evaluation else []
+    return [catalogue.scorer(entry, evaluation.extract_for(entry)) for entry in entries if evaluation]

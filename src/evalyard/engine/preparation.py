@@ -1,7 +1,9 @@
 """All that happens before the first call: secrets, snapshots, checks, and the checkpoint."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -16,8 +18,10 @@ from evalyard.engine.target_run import Work
 from evalyard.errors import EvalyardError, InputError, StoreError, choices, listing, shown
 from evalyard.formats.text import suffix
 from evalyard.report.gate_sentences import expectation_line
-from evalyard.scoring.stream import check_columns
+from evalyard.scoring.bench import Bench
+from evalyard.scoring.columns import check_columns
 from evalyard.secrets.redactor import Redactor
+from evalyard.store.cache import ReplyCache
 from evalyard.store.draft import Checkpoint
 from evalyard.suite.references import learn_secrets
 from evalyard.targets.live import LiveTarget
@@ -34,24 +38,32 @@ def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[
         faults_explained(plan),
         closing(calls),
         plan.store.draft(plan.resuming.draft if plan.resuming else None) as draft,
+        closing(ReplyCache(plan.store.path / "judge-cache.sqlite", draft.run_id)) as cache,
     ):
-        work = Work(plan, draft, {}, control, calls)
+        work = Work(plan, draft, {}, control, calls, cache)
         live = [planned.target for planned in plan.targets if isinstance(planned.target, LiveTarget)]
         if not (plan.probe and plan.probe.sample is not None):
             _bind(work, live)
         _take_snapshots(work)
         for planned in plan.targets:
+            _ready_metrics(work, planned)
             _find_slices(work, planned)
         if work.unmet:
             if plan.resuming or check_all:
                 raise InputError("\n".join(["The dataset fails its expectations:", *map(expectation_line, work.unmet)]))
             yield work
             return
-        for planned in plan.targets if live or check_all else ():
+        judged = any(scorer.metric.askers() for planned in plan.targets for scorer in planned.scorers)
+        if calls.budget.limit and live and not (judged or plan.probe or any(target.priced for target in live)):
+            message = (
+                '"max_cost_usd" is set, but no target has a cost. Give one a "cost_path", or token paths and a "price".'
+            )
+            raise InputError(message, plan.suite.at("max_cost_usd"))
+        for planned in plan.targets if live or judged or check_all else ():
             with work.job(planned) as job:
                 planned.target.check(job)
                 _check_upstreams(work, planned)
-        if live and not (plan.probe or check_all):
+        if (live or judged) and not (plan.probe or check_all):
             _checkpoint(work)
         yield work
 
@@ -62,7 +74,7 @@ def faults_explained(plan: Plan) -> Iterator[None]:
     try:
         try:
             yield
-        except (OSError, duckdb.IOException) as error:
+        except (OSError, duckdb.IOException, sqlite3.Error) as error:
             raise StoreError(
                 f"Cannot write the run to {shown(plan.store.path)}: {error}\nEarlier runs are unharmed. "
                 "Check the disk's space and the folder's permissions, or set EVALYARD_STORE to another folder."
@@ -87,11 +99,6 @@ def _bind(work: Work, live: list[LiveTarget]) -> None:
         if target.spec.max_cost_usd and not target.priced:
             message = '"max_cost_usd" needs a cost: give the target a "cost_path", or token paths and a "price".'
             raise InputError(message, target.spec.at("max_cost_usd"))
-    if work.calls.budget.limit and live and not any(target.priced for target in live):
-        message = (
-            '"max_cost_usd" is set, but no target has a cost. Give one a "cost_path", or token paths and a "price".'
-        )
-        raise InputError(message, work.plan.suite.at("max_cost_usd"))
 
 
 def _take_snapshots(work: Work) -> None:
@@ -116,9 +123,16 @@ def _take_snapshots(work: Work) -> None:
                 and not one_row(con, f"SELECT count(*) FROM {snapshot.relation} WHERE row_id = {literal(wanted)}")[0]
             ):
                 raise InputError(f'There is no row "{wanted}" in {shown(source.path)}. Give --row one of its ids.')
-            for planned in plan.targets:
-                if planned.dataset_id == dataset_id:
-                    check_columns(con, planned.scorers, snapshot)
+
+
+def _ready_metrics(work: Work, planned: PlannedTarget) -> None:
+    plan, dataset = work.plan, work.datasets[planned.dataset_id]
+    with work.connection() as con:
+        bench = Bench(con, dataset, plan.suite, work.calls, work.cache, plan.catalogue.scorer, {}, {})
+        for scorer in planned.scorers:
+            scorer.get_ready(bench)
+            check_columns(con, scorer, dataset, set() if plan.probe else planned.target.lacks())
+            bench.earlier[scorer.name] = scorer
 
 
 def _find_slices(work: Work, planned: PlannedTarget) -> None:
@@ -168,7 +182,7 @@ def _checkpoint(work: Work) -> None:
     work.target_hashes.update({planned.id: planned.target.identity() for planned in plan.targets})
     checkpoint = Checkpoint(
         suite=plan.suite.name,
-        request=plan.request.to_json(),
+        request=replace(plan.request, rescore=plan.parent.run_id if plan.parent else None).to_json(),
         dataset_hashes={dataset_id: dataset.info.content_hash for dataset_id, dataset in work.datasets.items()},
         target_hashes=dict(work.target_hashes),
         parent_run_id=resuming.checkpoint.parent_run_id if resuming else None,

@@ -16,6 +16,8 @@ from evalyard.secrets.vault import BlockReader
 from evalyard.store.folder import RunFolder
 from evalyard.targets.answers import Probe
 
+_ON_THE_ROW = ("composite", "assertions", "sql")
+
 
 @contextmanager
 def probed(
@@ -32,7 +34,13 @@ def probed(
         if probe.values or (probe.sample is not None and probe.row_id is None):
             # The row's expected answer belongs to another input.
             unscored = [
-                replace(each, scorers=[one for one in each.scorers if not one.metric.needs()]) for each in plan.targets
+                replace(
+                    each,
+                    scorers=[
+                        one for one in each.scorers if not one.metric.needs() and one.metric.metric not in _ON_THE_ROW
+                    ],
+                )
+                for each in plan.targets
             ]
             plan = replace(plan, targets=unscored)
         with without_storing(plan) as scratch:

@@ -48,7 +48,7 @@ def _checkpoint_of(folder: RunFolder, errors: bool) -> Checkpoint:
     run, targets = folder.run, folder.result.targets
     if not run.unfinished and not errors:
         raise InputError(f"Run {run.run_id} is finished. To redo its failed rows, add --errors.")
-    if all(target.type == "static" for target in targets):
+    if not any(target.target_hash for target in targets):
         raise InputError(f"Run {run.run_id} made no calls, so there is nothing to redo. Run its suite again.")
     return Checkpoint(
         suite=run.suite,

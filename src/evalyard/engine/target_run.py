@@ -14,6 +14,7 @@ from evalyard.engine.plan import Plan, PlannedTarget
 from evalyard.errors import Interrupted
 from evalyard.records import Expectation, PassK, Summary, TargetInfo
 from evalyard.scoring.stream import score_target
+from evalyard.store.cache import ReplyCache
 from evalyard.store.draft import Draft
 from evalyard.store.folder import part_name
 from evalyard.targets.base import Job
@@ -37,6 +38,7 @@ class Work:
     datasets: dict[str, Snapshot]
     control: Control
     calls: Calls
+    cache: ReplyCache
     target_hashes: dict[str, str | None] = field(default_factory=dict)
     # Each target's slices, by column.
     slices: dict[str, dict[str, list[Slice]]] = field(default_factory=dict)
@@ -84,7 +86,11 @@ class Work:
             raise Interrupted(f'An upstream of "{planned.id}" did not finish.')
         with self.job(planned) as job:
             info = count_outputs(job.con, job.dataset, planned.target.produce(job))
-            score_target(job.con, planned.scorers, job.dataset, info, self.calls, job.progress)
+            score_target(job.con, planned.scorers, job.dataset, info, job.upstreams, self.calls, job.progress)
+            if stopped := next(
+                (asker.stopped for scorer in planned.scorers for asker in scorer.metric.askers() if asker.stopped), None
+            ):
+                info = replace(info, stopped=info.stopped or f"its judge: {stopped}")
             hide = self.calls.vault.redactor.hide
             parts = [None, *(part for parts in self.slices[planned.id].values() for part in parts)]
             figures = [

@@ -12,7 +12,7 @@ KEY_VARIABLE = "AZURE_OPENAI_API_KEY"
 PRICE_LIST = "azure"
 MAX_TEMPERATURE = 2
 
-read_reply = openai.read_reply
+read_reply, embedding_request, read_embeddings = openai.read_reply, openai.embedding_request, openai.read_embeddings
 
 
 def owns(base_url: str) -> bool:

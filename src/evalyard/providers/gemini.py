@@ -4,6 +4,7 @@ import re
 from typing import Any
 from urllib.parse import quote
 
+from evalyard.formats.values import to_json
 from evalyard.providers.chat import Chat, ProviderRequest, function_of, present
 from evalyard.providers.replies import dig, error_text, finish_reason, joined, objects, text_at, tokens, tool_calls
 from evalyard.records import Reply
@@ -39,13 +40,36 @@ def build_request(chat: Chat, connector: Connector, base_url: str, key: str | No
             for message in chat.messages
         ],
         systemInstruction={"parts": [{"text": chat.system}]} if chat.system else None,
-        generationConfig=present(temperature=chat.temperature, maxOutputTokens=chat.max_tokens),
+        generationConfig=present(
+            temperature=chat.temperature,
+            maxOutputTokens=chat.max_tokens,
+            responseMimeType=chat.schema and "application/json",
+            responseJsonSchema=chat.schema,
+        ),
         tools=[{"functionDeclarations": functions}] * bool(functions)
         + [tool for tool in chat.tools if not function_of(tool)],
     )
     root = base_url if _VERSION.search(base_url) else f"{base_url}/{connector.api_version or 'v1'}"
     url = f"{root}/models/{quote(chat.model.removeprefix('models/'), safe='')}:generateContent"
     return ProviderRequest(url, {"x-goog-api-key": key} if key else {}, body)
+
+
+def embedding_request(chat_request: ProviderRequest, model: str, texts: list[str]) -> ProviderRequest:
+    requests = [
+        {"model": f"models/{model.removeprefix('models/')}", "content": {"parts": [{"text": text}]}} for text in texts
+    ]
+    return ProviderRequest(
+        chat_request.url.replace(":generateContent", ":batchEmbedContents"),
+        chat_request.headers,
+        {"requests": requests},
+    )
+
+
+def read_embeddings(body: Any) -> Reply:
+    vectors = [each.get("values") for each in objects(dig(body, "embeddings"))]
+    return Reply(
+        output=to_json(vectors), input_tokens=tokens(dig(body, "usageMetadata"), "promptTokenCount"), output_tokens=0
+    )
 
 
 def read_reply(body: Any) -> Reply:

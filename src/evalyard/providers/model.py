@@ -9,7 +9,7 @@ from evalyard.errors import InputError, choices
 from evalyard.formats.paths import MISSING
 from evalyard.formats.values import to_json
 from evalyard.providers import anthropic, azure, gemini, openai
-from evalyard.providers.chat import Chat, merged
+from evalyard.providers.chat import Chat, ProviderRequest, merged
 from evalyard.providers.prices import Pricer, fixed_price, listed_price
 from evalyard.records import Reply
 from evalyard.secrets.redactor import mask_for
@@ -98,7 +98,21 @@ class Model:
 
     def request(self, chat: Chat, masked: bool = False) -> HttpRequest:
         key = mask_for("api_key") if masked and self._key else self._key
-        built = self._provider.build_request(chat, self.connector, self.base_url, key)
+        return self._with_headers(self._provider.build_request(chat, self.connector, self.base_url, key), masked)
+
+    @property
+    def can_embed(self) -> bool:
+        return hasattr(self._provider, "embedding_request")
+
+    def embedding_request(self, texts: list[str]) -> HttpRequest:
+        for_chat = self._provider.build_request(self.chat([]), self.connector, self.base_url, self._key)
+        return self._with_headers(self._provider.embedding_request(for_chat, self.spec.model, texts), masked=False)
+
+    def read_embeddings(self, response: HttpResponse) -> Reply:
+        reply: Reply = self._provider.read_embeddings(response.json)
+        return reply
+
+    def _with_headers(self, built: ProviderRequest, masked: bool) -> HttpRequest:
         values = self._settings.masked if masked else self._settings.values
         own = {name: template.header(values) for name, template in self._headers.items()}
         preset = {"Content-Type": "application/json", **built.headers}

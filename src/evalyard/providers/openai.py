@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from evalyard.formats.values import to_json
 from evalyard.providers.chat import Chat, ProviderRequest, function_of, present
 from evalyard.providers.replies import dig, error_text, finish_reason, joined, objects, text_at, tokens, tool_calls
 from evalyard.records import Reply
@@ -27,6 +28,7 @@ def build_request(chat: Chat, connector: Connector, base_url: str, key: str | No
 
 def path_and_body(chat: Chat, connector: Connector, max_tokens_field: str) -> tuple[str, dict[str, Any]]:
     functions = [(tool, function_of(tool)) for tool in chat.tools]
+    shape = chat.schema and {"name": "verdict", "schema": chat.schema, "strict": True}
     if connector.api == "responses":
         return "/responses", present(
             model=chat.model,
@@ -34,16 +36,32 @@ def path_and_body(chat: Chat, connector: Connector, max_tokens_field: str) -> tu
             instructions=chat.system,
             temperature=chat.temperature,
             max_output_tokens=chat.max_tokens,
+            text=shape and {"format": {"type": "json_schema", **shape}},
             tools=[{"type": "function", **function} if function else tool for tool, function in functions],
         )
     system = [{"role": "system", "content": chat.system}] if chat.system else []
     return "/chat/completions", present(
         model=chat.model,
         messages=system + chat.messages,
+        response_format=shape and {"type": "json_schema", "json_schema": shape},
         temperature=chat.temperature,
         tools=[{"type": "function", "function": function} if function else tool for tool, function in functions],
         **{connector.max_tokens_field or max_tokens_field: chat.max_tokens},
     )
+
+
+def embedding_request(chat_request: ProviderRequest, model: str, texts: list[str]) -> ProviderRequest:
+    """At the address and with the headers of a chat request."""
+    url = re.sub(r"/(chat/completions|responses)(?=$|\?)", "/embeddings", chat_request.url)
+    return ProviderRequest(url, chat_request.headers, {"model": model, "input": texts})
+
+
+def read_embeddings(body: Any) -> Reply:
+    """The vectors, as JSON in `output`."""
+    vectors = [
+        each.get("embedding") for each in sorted(objects(dig(body, "data")), key=lambda each: each.get("index", 0))
+    ]
+    return Reply(output=to_json(vectors), input_tokens=tokens(dig(body, "usage"), "prompt_tokens"), output_tokens=0)
 
 
 def read_reply(body: Any) -> Reply:

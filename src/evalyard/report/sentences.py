@@ -27,6 +27,10 @@ def signed(value: float, share: bool) -> str:
     return size if abs(value) < 1e-12 else f"{'+' if value > 0 else '−'}{size}"
 
 
+def dollars(cost: float) -> str:
+    return f"${cost:,.{2 if cost >= 1 else 4}f}"
+
+
 def p_text(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
@@ -156,7 +160,14 @@ def target_notes(target: TargetInfo, result: RunResult) -> list[str]:
     if target.latency_p50_ms is not None:
         facts.append(f"latency {target.latency_p50_ms:,.0f} ms median, {target.latency_p95_ms:,.0f} ms p95")
     if target.cost_usd is not None:
-        facts.append(f"${target.cost_usd:,.{2 if target.cost_usd >= 1 else 4}f}")
+        facts.append(dollars(target.cost_usd))
+    judging = [
+        each.judge_cost_usd
+        for each in result.summaries
+        if each.target_id == target.target_id and each.judge_cost_usd is not None
+    ]
+    if judging:
+        facts.append(f"judges {dollars(sum(judging))}")
     return [" · ".join(facts), *notes] if facts else notes
 
 

@@ -10,6 +10,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from evalyard.analysis.agreement import Agreement
+from evalyard.errors import clipped
 from evalyard.records import Comparison, RunResult, Verdict
 from evalyard.report import gate_sentences, sentences
 
@@ -99,3 +101,26 @@ def print_comparisons(console: Console, comparisons: Sequence[Comparison], with_
                 )
             for detail in sentences.finding_details(comparison):
                 say(console, detail, "dim", indent=4)
+
+
+def print_agreement(console: Console, found: Agreement, most: int = 20) -> None:
+    say(console, f"{found.target_id} {found.metric} against {found.n:,} labels", "bold")
+    low, high = (sentences.number(end, True) for end in found.accuracy_interval)
+    say(console, f"accuracy {found.accuracy:.1%} ({low} to {high}) at threshold {found.threshold:g}", indent=2)
+    if found.kappa is not None and found.kappa_interval:
+        say(console, "kappa {:.2f} ({:.2f} to {:.2f})".format(found.kappa, *found.kappa_interval), indent=2)
+    best = f"threshold {found.best_threshold:g} agrees best: {found.best_accuracy:.1%}"
+    say(console, f"{best}, on the same rows that chose it", indent=2)
+    if found.n_unlabelled or found.n_without_score:
+        say(
+            console,
+            f"left out: {found.n_unlabelled:,} without a label, {found.n_without_score:,} without a score",
+            indent=2,
+        )
+    if found.disputes:
+        say(console, f"{min(most, len(found.disputes))} of {len(found.disputes):,} rows in dispute", "bold")
+        rows = [
+            [each.row_id, str(each.label).lower(), f"{each.value:g}", clipped(each.reason or "", 100)]
+            for each in found.disputes[:most]
+        ]
+        console.print(table(["row", "label", "score", "reason"], rows))

@@ -1,7 +1,8 @@
 """What goes into a metric and what comes out: columns, a batch of rows at a time."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -33,6 +34,10 @@ class Batch:
     table: pa.Table
     con: Connection
     control: Control
+    # Where the metric has an `extract`: the function that was applied to `output`.
+    extract: Callable[[str], str | None] | None = None
+    # For a slow metric to call after each row, so that the progress bar moves.
+    on_row: Callable[[], None] = lambda: None
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -64,6 +69,10 @@ def flag_of(name: str) -> str:
     return f"{name} is JSON"
 
 
+def answers_of(name: str) -> str:
+    return f"{name} as answers"
+
+
 @dataclass
 class Scores:
     """One result per row. A value counts only where the status says so."""
@@ -73,6 +82,8 @@ class Scores:
     reasons: dict[int, str]
     # A corpus metric's additive figures, a row of them per row.
     statistics: Floats | None = None
+    # What a row's judge cost, where that is known.
+    costs: dict[int, float] = field(default_factory=dict)
 
     @classmethod
     def blank(cls, rows: int) -> "Scores":
@@ -86,9 +97,9 @@ class Scores:
     def mark(self, row: int, status: Status, reason: str) -> None:
         self.statuses[row], self.reasons[row] = status, reason
 
-    def fill(self, mask: NDArray[np.bool_], part: "Scores") -> None:
-        """Take the results of `Batch.where(mask)` back into their rows."""
-        rows = np.flatnonzero(mask)
+    def fill(self, rows: NDArray[np.intp], part: "Scores") -> None:
+        """Take the results for some of the rows back into their places."""
+        self.costs.update((int(rows[row]), cost) for row, cost in part.costs.items())
         self.values[rows], self.statuses[rows] = part.values, part.statuses
         self.reasons.update((int(rows[row]), reason) for row, reason in part.reasons.items())
         if part.statistics is not None:

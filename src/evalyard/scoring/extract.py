@@ -28,6 +28,9 @@ _DECODER = json.JSONDecoder(strict=False)
 def extractor(spec: Extract) -> Extractor:
     if spec.regex is not None:
         return Pattern(spec.regex).last
+    if spec.code:
+        fenced = Pattern(r"(?ms)^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```")
+        return lambda output: output if (code := fenced.last(output)) is None else code
     path = JsonPath(spec.json_path or "$")
 
     def from_json(output: str) -> str | None:

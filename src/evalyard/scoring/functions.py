@@ -117,7 +117,7 @@ class FunctionMetric(Metric):
         return [name for name in self.parameters if name != "output" and name not in (self.model_extra or {})]
 
 
-def metric_class(function: Any, file: Path) -> type[Metric] | None:
+def metric_class(function: Any) -> type[Metric] | None:
     """The metric that a decorated function stands for."""
     declared = getattr(function, _MARK, None)
     if not isinstance(declared, _Declared):
@@ -138,7 +138,7 @@ def metric_class(function: Any, file: Path) -> type[Metric] | None:
         "__doc__": function.__doc__,
         "__module__": __name__,
         "metric": function.__name__,
-        "version": f"{declared.version}-{_code_hash(file, function.__name__)}",
+        "version": f"{declared.version}-{_code_hash(Path(inspect.getfile(inspect.unwrap(function))), function.__name__)}",
         "scale": scale,
         "aggregate": staticmethod(aggregate) if aggregate else None,
         "function": staticmethod(function),

@@ -4,8 +4,10 @@ import inspect
 from dataclasses import dataclass
 
 from evalyard.formats.values import to_json
-from evalyard.scoring.functions import FunctionMetric
+from evalyard.scoring import families
 from evalyard.scoring.metric import Metric
+
+_FAMILIES = {"wording": "text", "numeric": "text", "meaning": "overlap"}
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class Listed:
     direction: str
     # Each option's default and meaning.
     options: dict[str, str]
+
+    @property
+    def scale(self) -> str:
+        return f"{' to '.join('∞' if end is None else f'{end:g}' for end in self.range)}, {self.direction} is better"
 
 
 def describe(kind: type[Metric]) -> Listed:
@@ -32,10 +38,12 @@ def describe(kind: type[Metric]) -> Listed:
             )
         )
         for name, field in kind.model_fields.items()
+        if name != "judge"
     }
+    package, _, module = kind.__module__.rpartition(".")
     return Listed(
         name=kind.metric,
-        family="project" if issubclass(kind, FunctionMetric) else kind.__module__.rpartition(".")[2],
+        family=_FAMILIES.get(module, module) if package == families.__name__ else "your own",
         description=" ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split()),
         needs=list(kind.model_construct().needs()),
         range=(kind.scale.low, kind.scale.high),

@@ -1,19 +1,45 @@
 """The metric interface. A metric is a model whose fields are its options."""
 
+import math
 import numbers
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from evalyard.errors import EvalyardError, InputError, NotApplicable, Unscorable
+from evalyard.records import Operator
 from evalyard.scoring.batch import Batch, Floats, Scores, Status
 from evalyard.suite.document import Block
 from evalyard.suite.evaluation import MetricEntry
 from evalyard.suite.section import Section
+
+if TYPE_CHECKING:
+    from evalyard.scoring.bench import Bench
+
+_OPERATORS: dict[Operator, Callable[[float, float], bool]] = {
+    ">=": operator.ge,
+    ">": operator.gt,
+    "<=": operator.le,
+    "<": operator.lt,
+}
+
+
+def holds(value: float, comparison: Operator, threshold: float) -> bool:
+    # The mean of ten 0.7s must reach 0.7.
+    return _OPERATORS[comparison](threshold if math.isclose(value, threshold, rel_tol=1e-12) else value, threshold)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A score with its reason, which is stored and shown."""
+
+    value: float
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,6 +75,8 @@ class Metric(Section):
     aggregate: ClassVar[Aggregate | None] = None
     # False for a metric that does not look at the output's text, so that `extract` has no bearing on it.
     reads_output: ClassVar[bool] = True
+    # Columns to read where the dataset has none by a needed name.
+    fallbacks: ClassVar[dict[str, tuple[str, ...]]] = {}
 
     @classmethod
     def prepare(cls, block: Block) -> Block:
@@ -71,9 +99,32 @@ class Metric(Section):
         """How rows become the dataset's figure. A number is a quantile."""
         return "mean"
 
-    def score_failed(self, batch: Batch) -> Floats:
-        """The values of rows that the target failed on. NaN leaves a row out of the figure."""
-        return np.full(len(batch), np.nan if self.scale.worst is None else self.scale.worst)
+    def values_range(self) -> Scale:
+        """`scale`, unless the options change it."""
+        return self.scale
+
+    def get_ready(self, bench: "Bench") -> None:
+        """Check and load whatever needs the dataset or the suite. It runs before the first call."""
+
+    def identity(self) -> dict[str, Any]:
+        """What besides its name and version decides a score."""
+        return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+
+    def parts(self) -> list[Any]:
+        """The scorers that it applies to rows itself."""
+        return []
+
+    def askers(self) -> list[Any]:
+        """The models that it calls."""
+        return []
+
+    def applies_to_empty_list(self) -> bool:
+        """For most metrics an `expected` of [] means that no answer is known."""
+        return False
+
+    def score_failed(self, batch: Batch) -> Floats | None:
+        """Values for rows that the target failed on, if not the worst score. NaN leaves a row out of the figure."""
+        return None
 
     @abstractmethod
     def score(self, batch: Batch) -> Scores:
@@ -97,35 +148,63 @@ class RowMetric(Metric):
         """The batch's columns that `score_row` takes, in order."""
         return ("output",)
 
-    @abstractmethod
-    def score_row(self, *values: Any) -> object: ...
+    # Takes the row's values, and returns a bool, a number or a `Scored`; for a corpus metric, its statistics.
+    score_row: ClassVar[Callable[..., object]]
 
     def score(self, batch: Batch) -> Scores:
         return score_rows(batch, self.columns(), self.score_row, type(self).aggregate)
 
 
+class Against(RowMetric):
+    """A function of the output and the answers that count as right."""
+
+    def needs(self) -> Sequence[str]:
+        return ("expected",)
+
+    def columns(self) -> Sequence[str]:
+        return ("output", "answers")
+
+
+class RowRecorder:
+    """The one boundary between a metric's code and its scores. Whatever goes wrong there costs only that row."""
+
+    def __init__(self, rows: int, aggregate: Aggregate | None = None) -> None:
+        self.scores, self._aggregate = Scores.blank(rows), aggregate
+
+    def record(self, row: int, result: object) -> None:
+        if self._aggregate:
+            _keep_statistics(self.scores, row, np.array(result, dtype=np.float64), self._aggregate)
+        elif isinstance(result, Scored):
+            self.scores.values[row] = _number(result.value)
+            if result.reason:
+                self.scores.reasons[row] = str(result.reason)
+        else:
+            self.scores.values[row] = _number(result)
+
+    def fail(self, row: int, error: BaseException) -> None:
+        if isinstance(error, EvalyardError):
+            raise error
+        if isinstance(error, NotApplicable):
+            self.scores.mark(row, Status.not_applicable, str(error) or "not applicable")
+        else:
+            self.scores.mark(
+                row,
+                Status.unscored,
+                str(error) if isinstance(error, Unscorable) else f"{type(error).__name__}: {error}",
+            )
+
+
 def score_rows(
     batch: Batch, columns: Sequence[str], function: Callable[..., object], aggregate: Aggregate | None = None
 ) -> Scores:
-    """Call a function on each row. Whatever goes wrong in it costs only that row."""
-    scores = Scores.blank(len(batch))
+    recorder = RowRecorder(len(batch), aggregate)
     for row, values in enumerate(zip(*map(batch.values, columns), strict=True)):
         batch.control.check()
         try:
-            result = function(*values)
-            if aggregate is None:
-                scores.values[row] = _number(result)
-            else:
-                _keep_statistics(scores, row, np.array(result, dtype=np.float64), aggregate)
-        except NotApplicable as cause:
-            scores.mark(row, Status.not_applicable, str(cause) or "not applicable")
-        except Unscorable as cause:
-            scores.mark(row, Status.unscored, str(cause))
-        except EvalyardError:
-            raise
+            recorder.record(row, function(*values))
         except (Exception, SystemExit) as error:
-            scores.mark(row, Status.unscored, f"{type(error).__name__}: {error}")
-    return scores
+            recorder.fail(row, error)
+    return recorder.scores
 
 
 def _number(result: object) -> float:

@@ -1,18 +1,21 @@
 """A metric as a suite uses it, and the rules that decide each row's status."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evalyard.errors import Unscorable
+from evalyard.errors import InputError, Unscorable, choices
 from evalyard.formats.values import fingerprint
-from evalyard.scoring.batch import Batch, Scores, Status
+from evalyard.records import Operator
+from evalyard.scoring.batch import Batch, Scores, Status, answers_of, flag_of
+from evalyard.scoring.bench import Bench
 from evalyard.scoring.extract import describe, extractor
-from evalyard.scoring.metric import Metric
+from evalyard.scoring.metric import Aggregate, Metric, Scale, holds
 from evalyard.suite.evaluation import Extract, MetricEntry
 
 NOT_EXTRACTED = "extraction failed"
@@ -45,42 +48,92 @@ class Scorer:
     entry: MetricEntry
     metric: Metric
     extract: Extract | None
+    # The column behind each name that the metric reads. `get_ready` fills it.
+    sources: dict[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return self.entry.label
 
     @property
+    def aggregate(self) -> Aggregate | None:
+        return type(self.metric).aggregate
+
+    @property
+    def scale(self) -> Scale:
+        scale = self.metric.values_range()
+        if self.entry.negate:
+            scale = replace(scale, high=1.0 if scale.high is None else scale.high, higher_is_better=True)
+        return replace(scale, higher_is_better=self.entry.direction == "higher") if self.entry.direction else scale
+
+    @property
+    def operator(self) -> Operator:
+        return self.entry.operator or (">=" if self.scale.higher_is_better else "<=")
+
+    def passes(self, value: float) -> bool:
+        """For a check on one row. With no threshold it is pass or fail already."""
+        return holds(value, self.operator, 0.5 if self.entry.threshold is None else self.entry.threshold)
+
+    @cached_property
     def definition(self) -> dict[str, Any]:
         """All that decides a score. Defaults are left out, so that a new option unpairs nothing."""
         return {
             "metric": self.metric.metric,
             "version": self.metric.version,
-            "options": self.metric.model_dump(mode="json", exclude_defaults=True, by_alias=True),
-            "extract": self.extract and self.extract.model_dump(exclude_none=True, by_alias=True),
+            "options": self.metric.identity(),
+            "extract": self.extract and self.extract.model_dump(exclude_defaults=True, by_alias=True),
+            **self.entry.model_dump(include={"negate", "direction", "columns"}, exclude_defaults=True),
         }
 
     @property
     def hash(self) -> str:
         return fingerprint(self.definition)
 
+    def get_ready(self, bench: Bench) -> None:
+        self._find_sources(bench)
+        self.metric.get_ready(replace(bench, sources=self.sources | self.entry.columns))
+        self._find_sources(bench)
+        entry, own, scale = self.entry, self.metric.values_range(), self.scale
+        for name in () if self.metric.parts() else entry.columns.keys() - self.sources.keys():
+            raise InputError(
+                f'{entry.metric} does not read "{name}".\n{choices(name, "It reads", self.sources)}',
+                entry.at("columns"),
+            )
+        if entry.negate and (self.aggregate or own.low is None or (own.high is None and own.pass_fail is not None)):
+            raise InputError(
+                f'"negate" needs a bounded score for each row, which {entry.metric} has not.', entry.at("negate")
+            )
+        if entry.direction and scale.worst is None and own.pass_fail is None:
+            raise InputError(
+                '"direction: lower" needs a worst score for failed rows. Give the metric a "range".',
+                entry.at("direction"),
+            )
+        low, high = _ends(scale)
+        if entry.threshold is not None and not low <= entry.threshold <= high:
+            message = (
+                f'"threshold" is {entry.threshold:g}, but {self.name} runs from {low:g} to {high:g}. Write 90% as 0.9.'
+            )
+            raise InputError(message, entry.at("threshold"))
+
     def score(self, batch: Batch, extracted: Extracted | None) -> Scores:
-        scores = Scores.blank(len(batch))
+        batch = self._view(batch)
+        scores, scale = Scores.blank(len(batch)), self.scale
         answered = np.array(pc.equal(batch.table["status"], "ok"))
         applies = np.ones(len(batch), np.bool_)
         if "expected" in self.metric.needs():
-            applies = np.array(pc.is_valid(batch.table["answers"]))
+            applies = np.array(
+                pc.is_valid(batch.table["expected" if self.metric.applies_to_empty_list() else "answers"])
+            )
         for row in np.flatnonzero(~applies).tolist():
             scores.mark(row, Status.not_applicable, "the row has no expected answer")
 
-        worst = math.nan if self.metric.scale.worst is None else self.metric.scale.worst
-        failed = applies & ~answered
-        if failed.any():
-            scores.values[failed] = self.metric.score_failed(batch.where(failed))
-            scores.statuses[failed] = Status.target_failed
-        scores.reasons.update(
-            zip(np.flatnonzero(failed).tolist(), batch.table["error"].filter(failed).to_pylist(), strict=True)
-        )
+        worst = math.nan if scale.worst is None else scale.worst
+        if (failed := applies & ~answered).any():
+            own = self.metric.score_failed(batch.where(failed))
+            scores.values[failed], scores.statuses[failed] = worst if own is None else own, Status.target_failed
+            scores.reasons.update(
+                zip(np.flatnonzero(failed).tolist(), batch.table["error"].filter(failed).to_pylist(), strict=True)
+            )
 
         ready = applies & answered
         if self.extract and extracted:
@@ -92,24 +145,41 @@ class Scorer:
                 scores.mark(row, Status.scored if wrong else Status.unscored, reason)
                 scores.values[row] = worst
             ready &= found
-            batch = batch.with_output(extracted.answers)
+            batch = replace(batch.with_output(extracted.answers), extract=extractor(self.extract))
         if ready.any():
-            scores.fill(ready, self._checked(self.metric.score(batch.where(ready))))
+            given = self._checked(self.metric.score(batch.where(ready)))
+            if self.entry.negate:
+                given.values[:] = sum(_ends(scale)) - given.values
+            scores.fill(np.flatnonzero(ready), given)
         scores.values[scores.statuses >= Status.unscored] = math.nan
         return scores
 
+    def _find_sources(self, bench: Bench) -> None:
+        for name in (*self.metric.needs(), *self.metric.wants()):
+            known = (each for each in (name, *self.metric.fallbacks.get(name, ())) if bench.dataset.column(each, "c"))
+            self.sources[name] = self.entry.columns.get(name) or next(known, name)
+
+    def _view(self, batch: Batch) -> Batch:
+        """The batch with each source also under the name that the metric knows it by."""
+        columns = dict(zip(batch.table.column_names, batch.table.columns, strict=True))
+        for name, source in self.sources.items():
+            spellings = {name: f"in {source}", flag_of(name): flag_of(f"in {source}")}
+            spellings |= {"answers": answers_of(f"in {source}")} if name == "expected" else {}
+            columns |= {own: columns[stored] for own, stored in spellings.items() if stored in columns}
+        return replace(batch, table=pa.table(columns))
+
     def _checked(self, scores: Scores) -> Scores:
         """NaN and values off the metric's scale are failures of the metric, never scores."""
-        if type(self.metric).aggregate:
+        if self.aggregate:
             return scores
-        scale = self.metric.scale
-        low, high = (
-            -math.inf if scale.low is None else scale.low,
-            math.inf if scale.high is None else scale.high,
-        )
+        low, high = _ends(self.scale)
         usable = np.isfinite(scores.values) & (scores.values >= low) & (scores.values <= high)
         for row in np.flatnonzero(~usable & (scores.statuses == Status.scored)).tolist():
             value = scores.values[row]
             outside = f", outside its range of {low:g} to {high:g}; declare another `range`"
             scores.mark(row, Status.unscored, f"the metric gave {value:g}{outside if math.isfinite(value) else ''}")
         return scores
+
+
+def _ends(scale: Scale) -> tuple[float, float]:
+    return -math.inf if scale.low is None else scale.low, math.inf if scale.high is None else scale.high

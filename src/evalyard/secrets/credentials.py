@@ -26,7 +26,6 @@ _DATA = {
     "tools",
     "depends_on",
     "files",
-    "judges",
     "stream",
     "system_message",
     "user_message",

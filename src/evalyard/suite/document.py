@@ -38,6 +38,14 @@ class Block(dict[str, Any]):
         self[key] = value
         self.lines[key] = where.line or 1
 
+    def renamed(self, old: str, new: str) -> "Block":
+        """With another spelling of a key accepted."""
+        if old not in self or new in self:
+            return self
+        block = self.only(self.keys() - {old})
+        block.put(new, self[old], self.at(old))
+        return block
+
     def only(self, keep: "set[str]") -> "Block":
         part = Block(self.where)
         for key, value in self.items():

@@ -1,6 +1,6 @@
 """The `evaluation` block: which metrics score a target, and what they see of its output."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 from pydantic.fields import Field
@@ -14,11 +14,12 @@ from evalyard.suite.section import Name, PathText, PatternText, Section
 class Extract(Section):
     regex: PatternText | None = None
     json_path: PathText | None = Field(None, alias="json")
+    code: bool = False
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        if (self.regex is None) == (self.json_path is None):
-            raise ValueError('"extract" takes either "regex" or "json"')
+        if (self.regex is not None) + (self.json_path is not None) + self.code != 1:
+            raise ValueError('"extract" takes either "regex" or "json", or "code: true"')
         return self
 
 
@@ -33,6 +34,10 @@ class MetricEntry(Section):
     operator: Operator | None = None
     blocking: bool = True
     extract: Extract | None = None
+    negate: bool = False
+    direction: Literal["higher", "lower"] | None = None
+    # Another dataset column for a name that the metric reads, such as `expected`.
+    columns: dict[str, Name] = Field(default_factory=dict)
     # The threshold holds for each value of this column, or for just one part of the dataset.
     by: Name | None = None
     slice: Annotated[dict[str, Name], Field(min_length=1, max_length=1)] | None = None
@@ -51,6 +56,11 @@ class MetricEntry(Section):
         if self.by and self.slice:
             raise ValueError('give either "by" or "slice"')
         return self
+
+    @property
+    def rival(self) -> str | None:
+        """The target whose outputs this metric needs beside its own target's."""
+        return str(self.options["against"]) if self.metric == "pairwise" and "against" in self.options else None
 
     @property
     def sliced_by(self) -> str | None:

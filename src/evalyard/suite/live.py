@@ -89,6 +89,10 @@ class ModelSettings(Section):
     price: Price | None = None
 
 
+class JudgeSpec(ModelSettings, Pacing):
+    structured_output: bool = True
+
+
 class LiveSpec(TargetSpec, Pacing):
     depends_on: NameMap = Field(default_factory=dict)
     variables: dict[str, Tree] = Field(default_factory=dict)

@@ -10,7 +10,7 @@ from evalyard.secrets.vault import BlockReader, Vault
 from evalyard.suite.datasets import DatasetSpec
 from evalyard.suite.document import Block, parse_document, read_document
 from evalyard.suite.evaluation import Evaluation
-from evalyard.suite.live import Concurrency, Connector, Environment, HttpSpec, Positive, PromptSpec, Repeats
+from evalyard.suite.live import Concurrency, Connector, Environment, HttpSpec, JudgeSpec, Positive, PromptSpec, Repeats
 from evalyard.suite.references import expand, learn_secrets
 from evalyard.suite.regression import Regression
 from evalyard.suite.section import Name, OneOrMany, Section, Tree
@@ -47,6 +47,7 @@ class Suite(Section):
     environments: dict[str, Environment] = Field(default_factory=dict)
     variables: dict[str, Tree] = Field(default_factory=dict)
     connectors: dict[str, Connector] = Field(default_factory=dict)
+    judge: JudgeSpec | None = None
     concurrency: Concurrency = 16
     repeats: Repeats = 1
     max_cost_usd: Positive | None = None

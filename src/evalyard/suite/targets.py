@@ -27,6 +27,8 @@ class StaticSpec(TargetSpec):
     output_file: OneOrMany[Name] = Field(min_length=1)
     output_path: PathText | None = None
     id_field: PathText | None = None
+    contexts_path: PathText | None = None
+    tool_calls_path: PathText | None = None
     repeat_field: PathText | None = None
     join: Literal["id", "row_number", "line"] = "id"
     model: Name | None = None

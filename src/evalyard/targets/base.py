@@ -77,6 +77,10 @@ class Job:
 
 
 class Target(ABC):
+    def lacks(self) -> set[str]:
+        """What metrics could ask of an output that this target is known not to give."""
+        return set()
+
     def identity(self) -> str | None:
         """A hash that changes when the target would give other outputs."""
         return None

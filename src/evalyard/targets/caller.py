@@ -10,8 +10,8 @@ from typing import Any
 from evalyard.errors import StoppedEarly, clipped
 from evalyard.targets.answers import MAX_ERROR_CHARS, Answer
 from evalyard.targets.base import Job
-from evalyard.targets.breaker import Breaker
 from evalyard.targets.rows import Row
+from evalyard.transport.breaker import Breaker
 from evalyard.transport.failures import CallFailed
 from evalyard.transport.limits import Budget
 from evalyard.transport.templates import RenderError

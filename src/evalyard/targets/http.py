@@ -8,6 +8,7 @@ from typing import Any
 from evalyard.errors import InputError, choices
 from evalyard.formats.text import find_name, folded
 from evalyard.records import Reply
+from evalyard.scoring.scorer import Scorer
 from evalyard.suite.live import Environment, HttpSpec
 from evalyard.suite.model import Suite
 from evalyard.targets.answers import Answer
@@ -39,12 +40,12 @@ class HttpTarget(LiveTarget):
         suite: Suite,
         environment: Environment,
         hosts: dict[str, str],
-        scored_columns: Sequence[str],
+        scorers: Sequence[Scorer],
     ) -> None:
         super().__init__(spec, suite, environment)
         self._template, self._reader = RequestTemplate(spec), ReplyReader(spec, spec.price)
         self.templates = self._template.templates
-        self._scored_columns = set(map(folded, scored_columns))
+        self._scorers = scorers
         self._files = {field: column.strip("{} ") for field, column in spec.request.files.items()}
         self._moved = spec.id in hosts or spec.id in environment.hosts
         bases = [
@@ -74,6 +75,14 @@ class HttpTarget(LiveTarget):
         limiters = [Limiter(2**30, self.spec.requests_per_minute)]
         self._exchange = Exchange(calls.network, calls.route, policy_for(self.spec, repeatable=False), limiters)
         self._downloads = Exchange(calls.network, calls.route, policy_for(self.spec, repeatable=True))
+
+    def lacks(self) -> set[str]:
+        unmapped = {
+            name
+            for name in ("contexts", "tool_calls", "input_tokens", "output_tokens")
+            if not getattr(self.spec, f"{name}_path")
+        }
+        return super().lacks() | unmapped | (set() if self.priced else {"cost_usd"})
 
     def address(self) -> Any:
         return self.base_url and self.settings.vault.redactor.hide(self.base_url)
@@ -123,12 +132,13 @@ class HttpTarget(LiveTarget):
     def _sent_columns(self, job: Job) -> list[str]:
         """With no body the row itself is sent, but never what would give the answer away."""
         info = job.dataset.info
+        scored = {folded(source) for scorer in self._scorers for source in scorer.sources.values()}
 
         def for_scoring(name: str) -> bool:
             if name in (info.expected_column, info.context_column):
                 return True
             asked = name in (info.id_column, info.input_column) or folded(name) in _ASKED
-            return not asked and (folded(name) in self._scored_columns or bool(_FOR_SCORING.fullmatch(folded(name))))
+            return not asked and (folded(name) in scored or bool(_FOR_SCORING.fullmatch(folded(name))))
 
         return [name for name in info.columns if not for_scoring(name)]
 

@@ -16,10 +16,10 @@ from evalyard.suite.live import Environment, LiveSpec, Pacing
 from evalyard.suite.model import Suite
 from evalyard.targets.answers import Answer
 from evalyard.targets.base import Job, Target
-from evalyard.targets.breaker import Breaker
 from evalyard.targets.caller import Caller
 from evalyard.targets.rows import BUILT_IN, Row, read_rows, row_names
 from evalyard.targets.upstream import Link
+from evalyard.transport.breaker import Breaker
 from evalyard.transport.calls import Calls
 from evalyard.transport.limits import Budget
 from evalyard.transport.messages import HttpRequest, HttpResponse
@@ -101,6 +101,9 @@ class LiveTarget(Target):
             if "row" in free
             else sorted(name for name in free if job.dataset.column(name, "c"))
         )
+
+    def lacks(self) -> set[str]:
+        return {"ttft_ms", *["repeats"] * (self.repeats == 1)}
 
     def identity(self) -> str:
         return fingerprint(

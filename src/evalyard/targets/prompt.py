@@ -39,6 +39,9 @@ class PromptTarget(LiveTarget):
         if not self.priced and (calls.budget.limit or self.spec.max_cost_usd):
             raise self._model.no_price()
 
+    def lacks(self) -> set[str]:
+        return super().lacks() | {"contexts"}
+
     def address(self) -> Any:
         return self._connector.as_written() | {"base_url": self.settings.vault.redactor.hide(self._model.base_url)}
 

@@ -8,7 +8,7 @@ from typing import Any
 from evalyard.database import as_written, first_column
 from evalyard.datasets.snapshot import ROLES, Snapshot
 from evalyard.formats.text import find_name
-from evalyard.scoring.stream import whole_raw
+from evalyard.scoring.columns import whole_raw
 from evalyard.targets.base import Job
 from evalyard.targets.upstream import Link
 from evalyard.transport.templates import RenderError

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any
 from uuid import uuid4
 
 from evalyard.database import Connection, json_path, literal, one_row
@@ -32,7 +32,13 @@ _OUTPUT_NAMES = (
     "answer",
     "text",
 )
-_NUMBERS = {"input_tokens": "BIGINT", "output_tokens": "BIGINT", "latency_ms": "DOUBLE", "cost_usd": "DOUBLE"}
+_NUMBERS = {
+    "input_tokens": "BIGINT",
+    "output_tokens": "BIGINT",
+    "latency_ms": "DOUBLE",
+    "ttft_ms": "DOUBLE",
+    "cost_usd": "DOUBLE",
+}
 _REPLY = {
     **dict.fromkeys(("output", "error", "finish_reason", "model", "tool_calls"), "VARCHAR"),
     **dict.fromkeys(("input_tokens", "output_tokens"), "BIGINT"),
@@ -112,6 +118,13 @@ class _Reader:
             if name := find_name(column, self.rows.keys):
                 number = f"TRY_CAST({self._column(name).text} AS {kind})"
                 columns[column] = f"CASE WHEN isfinite({number}) THEN {number} END"
+        for column, key in (("contexts", "contexts_path"), ("tool_calls", "tool_calls_path")):
+            named = getattr(self.spec, key)
+            if name := named or find_name(column, self.rows.keys) or find_name(f"retrieved_{column}", self.rows.keys):
+                value = (self._required(named, key) if named else self._column(name)).json
+                columns[column] = (
+                    f"CASE json_type({value}) WHEN 'ARRAY' THEN {value} WHEN 'NULL' THEN '[]' ELSE '[' || {value} || ']' END"
+                )
         if name := find_name("model", self.rows.keys):
             columns["model"] = self._column(name).text
         if name := find_name("finish_reason", self.rows.keys):
@@ -136,7 +149,10 @@ class _Reader:
         )
 
     def _output_field(self, taken: set[str | None]) -> str:
-        known = {find_name(name, self.rows.keys) for name in ("error", "model", "finish_reason", *_NUMBERS)}
+        known = {
+            find_name(name, self.rows.keys)
+            for name in ("error", "model", "finish_reason", "contexts", "tool_calls", *_NUMBERS)
+        }
         others = [key for key in self.rows.keys if key not in taken | known]
         named = [found for name in _OUTPUT_NAMES if (found := find_name(name, others))]
         candidates = named or others or ["output"]
@@ -164,7 +180,7 @@ class _Reader:
 
         return Column.of_json(f"{self._function(find, 'VARCHAR')}::JSON")
 
-    def _required(self, path: str, key: Literal["id_field", "repeat_field"]) -> Column:
+    def _required(self, path: str, key: str) -> Column:
         column = self._column(path)
         if not self._any(f"{column.json} IS NOT NULL"):
             raise self._absent(path, key)

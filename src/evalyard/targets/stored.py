@@ -14,6 +14,9 @@ class StoredTarget(Target):
     def __init__(self, parent: RunFolder, stored: TargetInfo) -> None:
         self.parent, self.stored = parent, stored
 
+    def identity(self) -> str | None:
+        return self.stored.target_hash
+
     def check(self, job: Job) -> None:
         """An output answers the input that it was given, so only the other columns may have changed."""
         before = Snapshot(self.parent, self.parent.dataset(self.stored))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -68,8 +68,14 @@ class Template:
         self.names -= {space for space, _ in self.references}
         self._constant = None if re.search(r"\{[{%#]", source) else source
 
-    def text(self, variables: Variables) -> str:
-        return "".join(self._text(piece) for piece in self._pieces(variables))
+    def text(self, variables: Variables, escape: Callable[[str], str] = str) -> str:
+        """`escape` is applied to each value that is not a setting."""
+        return "".join(
+            escape(self._text(piece))
+            if isinstance(piece, Hole) and not isinstance(piece.value, Setting)
+            else self._text(piece)
+            for piece in self._pieces(variables)
+        )
 
     def value(self, variables: Variables) -> Any:
         """A template that is one `{{ }}` and nothing else gives that value, whatever its type."""

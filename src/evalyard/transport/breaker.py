@@ -1,4 +1,4 @@
-"""Noticing that a target fails on every row for one cause, so that the rest need not be tried."""
+"""Noticing that a target or judge fails on every row for one cause, so that the rest need not be tried."""
 
 from dataclasses import dataclass, field
 from typing import Any

@@ -6,8 +6,9 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from evalyard.errors import NotApplicable
 from evalyard.scoring.batch import Batch, Floats, Scores, Status
-from evalyard.scoring.metric import Metric, Scale, SqlMetric
+from evalyard.scoring.metric import SHARE, Metric, Scale, SqlMetric, score_rows
 
 
 class SuccessRate(SqlMetric):
@@ -69,6 +70,20 @@ class Latency(Measured):
         return Scores.of(batch.select("CASE WHEN error_kind = 'timeout' THEN latency_ms END")).values
 
 
+class TimeToFirstToken(Measured):
+    """Milliseconds until a streamed reply's first text."""
+
+    metric = "time_to_first_token"
+    scale = Latency.scale
+    column = "ttft_ms"
+
+    def wants(self) -> Sequence[str]:
+        return ("error_kind", "latency_ms")
+
+    def score_failed(self, batch: Batch) -> Floats:
+        return Scores.of(batch.select("CASE WHEN error_kind = 'timeout' THEN coalesce(ttft_ms, latency_ms) END")).values
+
+
 class Summed(Measured):
     total: bool = Field(False, description="the sum over all rows, in place of the mean")
 
@@ -97,3 +112,22 @@ class Tokens(Summed):
 
     def _expression(self) -> str:
         return " + ".join(self.needs())
+
+
+class Consistency(Metric):
+    """The share of the row's other repeats that gave the same answer."""
+
+    metric = "consistency"
+    scale = SHARE
+
+    def needs(self) -> Sequence[str]:
+        return ("repeats",)
+
+    def score(self, batch: Batch) -> Scores:
+        def share(output: str, others: list[str | None]) -> float:
+            if not others:
+                raise NotApplicable("the row was asked only once")
+            answers = [batch.extract(other) if batch.extract and other is not None else other for other in others]
+            return sum(answer is not None and answer.strip() == output.strip() for answer in answers) / len(others)
+
+        return score_rows(batch, ("output", "repeats"), share)

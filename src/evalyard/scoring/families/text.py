@@ -14,8 +14,9 @@ from pydantic import Field
 
 from evalyard.database import literal
 from evalyard.scoring.batch import Batch, Scores, flag_of
-from evalyard.scoring.metric import SHARE, Metric, RowMetric, SqlMetric, score_rows
+from evalyard.scoring.metric import SHARE, Against, Metric, SqlMetric, score_rows
 from evalyard.scoring.patterns import Pattern, as_re2
+from evalyard.scoring.words import tokens
 from evalyard.suite.section import Name, PatternText
 
 _SPACE = literal("".join(filter(str.isspace, map(chr, range(0x3001)))))
@@ -128,11 +129,11 @@ class Regex(Metric):
             except duckdb.InvalidInputException:
                 pass  # RE2 refuses some large repeats that Python takes.
         slow = score_rows(batch.where(~fast), ("output",), Pattern(self.pattern, self.ignore_case).found_in)
-        scores.fill(~fast, slow)
+        scores.fill(np.flatnonzero(~fast), slow)
         return scores
 
 
-class TokenF1(RowMetric):
+class TokenF1(Against):
     """The harmonic mean of precision and recall over words, against the best expected answer."""
 
     metric = "token_f1"
@@ -140,17 +141,12 @@ class TokenF1(RowMetric):
 
     normalize: Literal["squad", "none"] = Field("squad", description="`none` only splits at whitespace")
 
-    def needs(self) -> Sequence[str]:
-        return ("expected",)
-
-    def columns(self) -> Sequence[str]:
-        return ("output", "answers")
-
     def score_row(self, output: str, answers: list[str]) -> float:
-        got = self._words(output)
         best = 0.0
         for answer in answers:
-            wanted = self._words(answer)
+            # SQuAD's rule alone would take a whole Chinese sentence as one word.
+            by_character = not answer.isascii() and not re.search("[A-Za-z]", answer)
+            got, wanted = self._words(output, by_character), self._words(answer, by_character)
             if shared := (got & wanted).total():
                 best = max(best, 2 * shared / (got.total() + wanted.total()))
             elif output.strip().lower() == answer.strip().lower():
@@ -158,5 +154,6 @@ class TokenF1(RowMetric):
                 best = 1.0
         return best
 
-    def _words(self, text: str) -> Counter[str]:
-        return Counter(squad_words(text) if self.normalize == "squad" else normalize("NFC", text).split())
+    def _words(self, text: str, by_character: bool) -> Counter[str]:
+        words = squad_words(text) if self.normalize == "squad" else normalize("NFC", text).split()
+        return Counter(tokens(" ".join(words)) if by_character else words)

@@ -1,0 +1,153 @@
+"""Metrics that call a model: cached, within the budget, and given up on when that is hopeless."""
+
+import asyncio
+import sqlite3
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from pydantic import PrivateAttr
+
+from evalyard.errors import StoppedEarly, Unscorable
+from evalyard.providers.model import Model
+from evalyard.records import Reply
+from evalyard.scoring.batch import Batch, Scores
+from evalyard.scoring.bench import Bench
+from evalyard.scoring.metric import Metric, RowRecorder
+from evalyard.store.cache import ReplyCache
+from evalyard.suite.live import JudgeSpec
+from evalyard.transport.breaker import Breaker
+from evalyard.transport.calls import Calls
+from evalyard.transport.failures import CallFailed
+from evalyard.transport.limits import Limiter
+from evalyard.transport.messages import HttpRequest, HttpResponse
+
+T = TypeVar("T")
+
+
+@dataclass
+class Bill:
+    """What one row's calls cost. None if it made none, or their price is unknown."""
+
+    cost_usd: float | None = None
+
+    def add(self, cost: float | None) -> None:
+        if cost is not None:
+            self.cost_usd = (self.cost_usd or 0) + cost
+
+
+@dataclass
+class Asker:
+    """One per model and run, shared by all the metrics that use it."""
+
+    model: Model
+    calls: Calls
+    cache: ReplyCache
+    concurrency: int
+    structured: bool
+    _breaker: Breaker = field(default_factory=lambda: Breaker(enabled=True, has_answered=False))
+    _over_budget: str | None = None
+    _turns: WeakValueDictionary[str, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    def __post_init__(self) -> None:
+        self._limiter = Limiter(self.concurrency)
+
+    @classmethod
+    def for_model(cls, bench: Bench, spec: JudgeSpec) -> "Asker":
+        def make() -> Asker:
+            model = Model(bench.calls, spec, bench.suite.connectors, spec)
+            if model.pricer is None and bench.calls.budget.limit:
+                raise model.no_price()
+            return cls(
+                model, bench.calls, bench.cache, spec.concurrency or bench.calls.concurrency, spec.structured_output
+            )
+
+        return bench.calls.shared(("asker", spec.model_dump_json()), make)
+
+    @property
+    def stopped(self) -> str | None:
+        return self._breaker.tripped or self._over_budget
+
+    async def cached(
+        self, request: HttpRequest, bill: Bill, ask: Callable[[], Awaitable[str]], read: Callable[[str], T]
+    ) -> T:
+        """Read the stored reply to `request`, or `ask` for one. Only a reply that `ask` accepts is kept."""
+        redactor = self.calls.vault.redactor
+        key = sha256(redactor.hide(request.url).encode() + (request.body or b"")).hexdigest()
+        # Rows with the same question wait for the first, and then find its answer stored.
+        async with self._turns.setdefault(key, asyncio.Lock()):
+            if found := self.cache.get(key):
+                bill.add(found[1])
+                self.calls.budget.spent += found[1] or 0
+                return read(found[0])
+            before = bill.cost_usd or 0
+            text = redactor.hide(await ask())
+            self.cache.put(key, text, bill.cost_usd and bill.cost_usd - before)
+        return read(text)
+
+    async def send(self, request: HttpRequest, bill: Bill, read: Callable[[HttpResponse], Reply]) -> Reply:
+        try:
+            async with self._limiter, self.calls.budget.admit():
+                if self._breaker.tripped:
+                    raise Unscorable(f"the judge was not asked, as it keeps failing: {self._breaker.tripped}")
+                outcome = await self.model.exchange.fetch(request)
+                reply = self.model.priced(read(outcome.value)) if outcome.value else Reply(error=str(outcome.failure))
+                if outcome.value and (reply.error is None or reply.cost_usd):
+                    self.calls.budget.charge(reply.cost_usd)
+        except StoppedEarly as cause:
+            self._over_budget = str(cause)
+            raise Unscorable(f"the judge was not asked: {cause}") from None
+        bill.add(reply.cost_usd)
+        error = reply.error and self.calls.vault.redactor.hide(reply.error)
+        kind = outcome.failure.cause if outcome.failure else None
+        self._breaker.see({"status": "error" if error else "ok", "error": error, "error_kind": kind})
+        if error is not None:
+            raise CallFailed(kind or "reply", error[:1000])
+        return reply
+
+
+class AskingMetric(Metric):
+    """A metric whose rows are scored side by side, each by calls to a model."""
+
+    _asker: Asker | None = PrivateAttr(None)
+
+    def columns(self) -> Sequence[str]:
+        return ("output", *self.needs())
+
+    @abstractmethod
+    async def ask_row(self, row: dict[str, Any], bill: Bill) -> object: ...
+
+    def askers(self) -> list[Any]:
+        return [self._asker] if self._asker else []
+
+    def score(self, batch: Batch) -> Scores:
+        assert self._asker
+        names = [name for name in self.columns() if batch.has(name)]
+        waiting = enumerate(zip(*map(batch.values, names), strict=True))
+        recorder = RowRecorder(len(batch))
+
+        async def work() -> None:
+            for at, values in waiting:
+                bill = Bill()
+                try:
+                    recorder.record(at, await self.ask_row(dict(zip(names, values, strict=True)), bill))
+                except CallFailed as failure:
+                    recorder.fail(at, Unscorable(f"the judge failed: {failure}"))
+                except (OSError, sqlite3.Error):
+                    raise
+                except Exception as error:
+                    recorder.fail(at, error)
+                if bill.cost_usd is not None:
+                    recorder.scores.costs[at] = bill.cost_usd
+                batch.on_row()
+                # A row that came from the cache never waited, and the targets' calls share this loop.
+                await asyncio.sleep(0)
+
+        async def work_together(workers: int) -> None:
+            await asyncio.gather(*(work() for _ in range(workers)))
+
+        self._asker.calls.network.run(work_together(min(len(batch), self._asker.concurrency)))
+        return recorder.scores
