@@ -23,6 +23,7 @@ def own_environment(tmp_path_factory):
         ]:
             patch.delenv(name)
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-home")))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.setenv("EVALYARD_DEBUG", "1")
         yield
 

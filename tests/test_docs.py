@@ -10,13 +10,7 @@ import pytest
 
 from evalyard.scoring.catalogue import Catalogue
 from evalyard.scoring.listing import describe
-from tests.support.project import REPOSITORY
-
-
-def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert found
-    return found
+from tests.support.project import REPOSITORY, blocks
 
 
 @pytest.fixture

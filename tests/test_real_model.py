@@ -1,9 +1,12 @@
 """Against a small real model behind `transformers serve`."""
 
+import pytest
+
 from tests.support.app import REAL_MODEL
 
 
-def test_a_prompt_target(project, model_url):
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_prompt_target(project, model_url, stream):
     questions = {
         "What is the capital of France?": "Paris",
         "What is the capital of Japan?": "Tokyo",
@@ -13,7 +16,14 @@ def test_a_prompt_target(project, model_url):
     done = project.run(
         connectors={"local": {"provider": "openai", "base_url": model_url, "concurrency": 1, "timeout_ms": 200_000}},
         targets=[
-            {"type": "prompt", "model": REAL_MODEL, "system_message": "Be brief.", "temperature": 0, "max_tokens": 16}
+            {
+                "type": "prompt",
+                "model": REAL_MODEL,
+                "system_message": "Be brief.",
+                "temperature": 0,
+                "max_tokens": 16,
+                "stream": stream,
+            }
         ],
         metrics=["contains"],
     )
@@ -21,6 +31,8 @@ def test_a_prompt_target(project, model_url):
     assert project.column("scores", "value") == [1, 1, 0]
     assert project.column("outputs", "finish_reason") == ["stop", "stop", "length"]
     assert project.column("outputs", "output_tokens")[2] == 16
+    story = project.latest("outputs")[2]
+    assert (story["chunks"] > 5 and story["ttft_ms"] < story["latency_ms"]) if stream else story["ttft_ms"] is None
 
 
 def test_a_weak_judge_leaves_rows_unscored_with_causes(project, model_url):

@@ -7,13 +7,15 @@ if TYPE_CHECKING:
     from evalyard.errors import EvalyardError, NotApplicable
     from evalyard.scoring.functions import metric
     from evalyard.scoring.metric import Scored
+    from evalyard.tracing import traced
 
-__all__ = ["EvalyardError", "NotApplicable", "Scored", "metric"]
+__all__ = ["EvalyardError", "NotApplicable", "Scored", "metric", "traced"]
 
 # Resolved on first use, so that `evalyard --help` loads neither Arrow nor DuckDB.
 _MODULES = {
     "EvalyardError": "errors",
     "NotApplicable": "errors",
+    "traced": "tracing",
     "Scored": "scoring.metric",
     "metric": "scoring.functions",
 }

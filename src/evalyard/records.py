@@ -30,6 +30,12 @@ class Reply:
     contexts: list[Any] | None = None
     # Each has `name` and `arguments`.
     tool_calls: list[dict[str, Any]] | None = None
+    # Kept apart, and never scored.
+    thinking: str | None = None
+    session_id: str | None = None
+    message_id: str | None = None
+    ttft_ms: float | None = None
+    chunks: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +77,7 @@ class DatasetInfo:
     input_column: str | None
     expected_column: str | None
     context_column: str | None
+    turns_column: str | None
     cluster_by: str | None
     file: str
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -133,3 +134,9 @@ def copy_project(project):
         shutil.copytree(REPOSITORY / name, project.path / name, ignore=shutil.ignore_patterns("store", "*-batch*"))
     shutil.copy(REPOSITORY / "prefect.yaml", project.path)
     return project
+
+
+def blocks(page, language):
+    found = re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text(), re.DOTALL | re.MULTILINE)
+    assert found
+    return found

@@ -22,6 +22,7 @@ for command in (
     running.run,
     running.validate,
     running.test,
+    running.login,
     running.resume,
     running.rescore,
     history.runs,

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import duckdb
 
-from evalyard.database import Connection, first_column, literal, one_row, parquet, write_parquet
+from evalyard.database import Connection, first_column, json_path, literal, one_row, parquet, write_parquet
 from evalyard.datasets.snapshot import ROLES, Snapshot
 from evalyard.datasets.sources import Source, open_source
+from evalyard.datasets.turns import read_turns
 from evalyard.errors import InputError, Where, choices, counted, listing
 from evalyard.formats.text import find_name, folded
 from evalyard.formats.values import Column, fingerprint
@@ -23,6 +24,7 @@ _DEFAULT_NAMES = {
     "input": ("input",),
     "expected": ("expected", "expected_output"),
     "context": ("context",),
+    "turns": ("turns",),
 }
 
 
@@ -49,6 +51,8 @@ def take_snapshot(
 
     redact_file(con, path, ROLES, ["fields"], redactor)
     stored = parquet(path)
+    if roles["turns"] and not _holds_turns(con, source, stored, roles["turns"], named=bool(spec.columns.turns)):
+        roles["turns"] = None
     n_rows, digest = one_row(
         con,
         "SELECT count(*), sum(md5_number_lower(concat_ws(chr(31), position, row_id, ifnull(input, chr(30)), "
@@ -71,6 +75,7 @@ def take_snapshot(
         input_column=roles["input"],
         expected_column=roles["expected"],
         context_column=roles["context"],
+        turns_column=roles["turns"],
         cluster_by=cluster_by,
         file=file,
     )
@@ -117,6 +122,20 @@ def _stored_columns(source: Source, roles: dict[str, str | None], cluster_by: st
                 column = Column.of_json(f"coalesce(json_extract({column.json}, '$.text'), {column.json})")
             stored |= {role: column.text, f"{role}_is_json": f"coalesce({column.is_json}, false)"}
     return stored
+
+
+def _holds_turns(con: Connection, source: Source, stored: str, name: str, named: bool) -> bool:
+    """A column that is only called `turns`, and holds no list, is a column like any other."""
+    cells = f"(SELECT position, {Column.at('fields', json_path([name])).text} AS cell FROM {stored})"
+    if not (named or one_row(con, f"SELECT bool_or(starts_with(ltrim(cell), '[')) FROM {cells}")[0]):
+        return False
+    for batch in con.sql(f"FROM {cells}").to_arrow_reader(1024):
+        for row in batch.to_pylist():
+            try:
+                read_turns(row["cell"])
+            except ValueError as error:
+                raise InputError(f'"{name}" on {source.locate(row["position"])} {error}.', Where(source.path)) from None
+    return True
 
 
 def _refuse_blanks(con: Connection, source: Source, stored: str, column: str, name: str, remedy: str) -> None:

@@ -216,6 +216,7 @@ def _plan_rescore(plan: Plan, parent: RunFolder, catalogue: Catalogue) -> None:
             input=before.input_column,
             expected=before.expected_column,
             context=before.context_column,
+            turns=before.turns_column,
         )
         dataset = DatasetSpec(path=before.source, columns=roles, cluster_by=before.cluster_by)
         if found:

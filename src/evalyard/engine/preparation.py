@@ -32,8 +32,7 @@ from evalyard.transport.limits import Budget
 @contextmanager
 def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[Work]:
     """Saved outputs are checked as they are read, unless calls would be made first or `check_all` is set."""
-    budget = Budget(plan.request.max_cost_usd or plan.suite.max_cost_usd)
-    calls = Calls(plan.vault, control, plan.environment, plan.suite.concurrency, budget)
+    calls = calls_for(plan, control)
     with (
         faults_explained(plan),
         closing(calls),
@@ -42,7 +41,8 @@ def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[
     ):
         work = Work(plan, draft, {}, control, calls, cache)
         live = [planned.target for planned in plan.targets if isinstance(planned.target, LiveTarget)]
-        if not (plan.probe and plan.probe.sample is not None):
+        replaying = plan.probe is not None and plan.probe.sample is not None
+        if not replaying:
             _bind(work, live)
         _take_snapshots(work)
         for planned in plan.targets:
@@ -63,9 +63,16 @@ def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[
             with work.job(planned) as job:
                 planned.target.check(job)
                 _check_upstreams(work, planned)
+        for target in live if not (check_all or replaying) else ():
+            target.listen()
         if (live or judged) and not (plan.probe or check_all):
             _checkpoint(work)
         yield work
+
+
+def calls_for(plan: Plan, control: Control) -> Calls:
+    budget = Budget(plan.request.max_cost_usd or plan.suite.max_cost_usd)
+    return Calls(plan.vault, control, plan.environment, plan.suite.concurrency, budget, plan.project.store / "tokens")
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -26,6 +27,11 @@ class JsonPath:
                 self._expression = parse(text)
             except Exception as error:
                 raise ValueError(f"is not a path such as choices[0].text or $.items[*].id ({error})") from None
+
+    @staticmethod
+    @lru_cache(1024)
+    def of(text: str) -> "JsonPath":
+        return JsonPath(text)
 
     def find(self, document: Any) -> Any:
         """The value at the path, or MISSING. A wildcard or slice gives a list, however many it matches."""

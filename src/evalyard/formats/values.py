@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+from evalyard.formats.paths import MISSING
 from evalyard.formats.text import well_formed
+
+MAX_JSON_DEPTH = 200
 
 
 def to_json(value: Any) -> str:
@@ -54,3 +57,22 @@ class Column:
         """Ids are text: 7, 7.0 and "7" are one id, "007" is another, and a blank is none."""
         whole = f"regexp_replace({self.text}, '\\.0+$', '')"
         return f"nullif(trim(CASE WHEN {self.is_json} THEN {whole} ELSE {self.text} END), '')"
+
+
+def parse_json(text: str) -> Any:
+    """The value, or MISSING if the text is not JSON or is nested past the limit."""
+    try:
+        value = json.loads(text, parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        return MISSING
+    level = [value] if text.count("[") + text.count("{") > MAX_JSON_DEPTH else []
+    for _ in range(MAX_JSON_DEPTH):
+        if not level:
+            return value
+        level = [
+            item
+            for each in level
+            if isinstance(each, list | dict)
+            for item in (each.values() if isinstance(each, dict) else each)
+        ]
+    return MISSING

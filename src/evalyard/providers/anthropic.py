@@ -29,6 +29,7 @@ def build_request(chat: Chat, connector: Connector, base_url: str, key: str | No
         system=chat.system,
         messages=chat.messages,
         temperature=chat.temperature,
+        stream=chat.stream or None,
         output_config=chat.schema and {"format": {"type": "json_schema", "schema": chat.schema}},
         tools=[_tool(tool) for tool in chat.tools],
     )

@@ -15,6 +15,7 @@ class Chat:
     temperature: float | None = None
     max_tokens: int | None = None
     tools: list[dict[str, Any]] = field(default_factory=list)
+    stream: bool = False
     # A JSON Schema that the reply must meet.
     schema: dict[str, Any] | None = None
 

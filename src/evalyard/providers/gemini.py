@@ -14,6 +14,7 @@ BASE_URL = "https://generativelanguage.googleapis.com"
 KEY_VARIABLE = "GEMINI_API_KEY"
 PRICE_LIST = "google"
 MAX_TEMPERATURE = 2
+UNUSABLE = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "MISSING_THOUGHT_SIGNATURE")
 
 _VERSION = re.compile(r"/v1(alpha|beta)?$")
 
@@ -50,7 +51,7 @@ def build_request(chat: Chat, connector: Connector, base_url: str, key: str | No
         + [tool for tool in chat.tools if not function_of(tool)],
     )
     root = base_url if _VERSION.search(base_url) else f"{base_url}/{connector.api_version or 'v1'}"
-    url = f"{root}/models/{quote(chat.model.removeprefix('models/'), safe='')}:generateContent"
+    url = f"{root}/models/{quote(chat.model.removeprefix('models/'), safe='')}:{'streamGenerateContent?alt=sse' if chat.stream else 'generateContent'}"
     return ProviderRequest(url, {"x-goog-api-key": key} if key else {}, body)
 
 
@@ -81,7 +82,7 @@ def read_reply(body: Any) -> Reply:
         return Reply(error=f"no candidates in the reply: {error_text(body)}")
     parts = objects(dig(candidate, "content", "parts"))
     word = dig(candidate, "finishReason")
-    if word in ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "MISSING_THOUGHT_SIGNATURE"):
+    if word in UNUSABLE:
         return Reply(error=f"the model gave no usable reply: {word}")
     ended = "filtered" if candidate is None else finish_reason(word)
     usage = body.get("usageMetadata")

@@ -5,6 +5,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+from evalyard.auth.schemes import auth_for
 from evalyard.errors import InputError, choices
 from evalyard.formats.paths import MISSING
 from evalyard.formats.values import to_json
@@ -69,7 +70,11 @@ class Model:
         self._key = None
         if connector.api_key:
             self._key = settings.text(connector.api_key, connector.at("api_key"), secret=True)
-        elif self._provider.owns(self.base_url) and not connector.headers.keys() & {"Authorization", "authorization"}:
+        elif (
+            self._provider.owns(self.base_url)
+            and not connector.auth
+            and not connector.headers.keys() & {"Authorization", "authorization"}
+        ):
             # The provider's usual variable goes to the provider alone, never to another base URL.
             self._key = calls.vault.require(self._provider.KEY_VARIABLE, True, connector.at())
         self._headers = header_templates(connector, connector.headers)
@@ -84,7 +89,11 @@ class Model:
         )
         own = [Limiter(2**30, pacing.requests_per_minute)] if pacing.requests_per_minute else []
         self.exchange = Exchange(
-            calls.network, calls.route, policy_for(pacing, connector, repeatable=True), [*own, shared]
+            calls.network,
+            calls.route,
+            policy_for(pacing, connector, repeatable=True),
+            [*own, shared],
+            auth_for(connector.auth, calls, self.base_url),
         )
         try:
             self.request(self.chat([]))

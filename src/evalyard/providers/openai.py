@@ -36,6 +36,7 @@ def path_and_body(chat: Chat, connector: Connector, max_tokens_field: str) -> tu
             instructions=chat.system,
             temperature=chat.temperature,
             max_output_tokens=chat.max_tokens,
+            stream=chat.stream or None,
             text=shape and {"format": {"type": "json_schema", **shape}},
             tools=[{"type": "function", **function} if function else tool for tool, function in functions],
         )
@@ -43,6 +44,8 @@ def path_and_body(chat: Chat, connector: Connector, max_tokens_field: str) -> tu
     return "/chat/completions", present(
         model=chat.model,
         messages=system + chat.messages,
+        stream=chat.stream or None,
+        stream_options={"include_usage": True} if chat.stream else None,
         response_format=shape and {"type": "json_schema", "json_schema": shape},
         temperature=chat.temperature,
         tools=[{"type": "function", "function": function} if function else tool for tool, function in functions],

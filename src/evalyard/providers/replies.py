@@ -23,7 +23,7 @@ _ARGUMENT_KEYS = ("arguments", "args", "input", "kwargs", "parameters", "tool_in
 
 
 def finish_reason(word: Any) -> FinishReason | None:
-    return FINISH_REASONS.get(str(word).lower())
+    return FINISH_REASONS.get(str(word).lower().replace("-", "_"))
 
 
 def dig(value: Any, *steps: str | int) -> Any:

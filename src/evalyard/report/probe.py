@@ -5,13 +5,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import yaml
+
 from evalyard.database import connect
 from evalyard.errors import clipped
 from evalyard.formats.paths import leaves
+from evalyard.formats.values import as_text
 from evalyard.report.rows import records, score_line
 from evalyard.secrets.credentials import says_secret, without_credentials
 from evalyard.secrets.redactor import MARK, Redactor, mask_for
 from evalyard.store.folder import RunFolder
+from evalyard.streams import proposal
 from evalyard.targets.answers import Answer, Probe
 from evalyard.transport.failures import FIXES
 from evalyard.transport.messages import HttpRequest
@@ -21,8 +25,20 @@ Line = tuple[str, int, str]
 
 SHOWN_CHARS = 4000
 
+_FACTS = {
+    "ttft_ms": "time to first token (ms)",
+    "latency_ms": "duration (ms)",
+    **{
+        name: name.replace("_", " ")
+        for name in ("chunks", "session_id", "finish_reason", "thinking", "contexts", "tool_calls")
+    },
+    **{name: name.replace("_", " ") for name in ("input_tokens", "output_tokens", "cost_usd")},
+}
 
-def probe_lines(probe: Probe, folder: RunFolder, redactor: Redactor) -> Iterator[Line]:
+
+def probe_lines(
+    probe: Probe, folder: RunFolder, redactor: Redactor, frames: bool = False, propose: bool = False
+) -> Iterator[Line]:
     with connect() as con:
         for target in folder.result.targets:
             [output] = records(con, f"FROM {folder.outputs(target)} ORDER BY repeat LIMIT 1")
@@ -34,19 +50,39 @@ def probe_lines(probe: Probe, folder: RunFolder, redactor: Redactor) -> Iterator
                 else f"row {output['row_id']}"
             )
             yield f"{target.target_id} · {source}", 0, "bold"
-            if request := probe.requests.get(target.target_id):
+            for request in probe.requests.get(target.target_id, ()):
                 yield from _request_lines(request, redactor)
             answer = probe.answers.get(target.target_id)
-            for step in answer.steps if answer else ():
-                status = f"HTTP {step.status}" if step.status else "failed" if step.failure else "ok"
-                yield f"{step.name}: {status} in {step.elapsed_ms:,.0f} ms", 2, "red" if step.failure else "green"
+            for phase in (phase for step in (answer.steps if answer else ()) for phase in step.phases):
+                status = f"HTTP {phase.status}" if phase.status else "failed" if phase.failed else "ok"
+                yield f"{phase.name}: {status} in {phase.elapsed_ms:,.0f} ms", 2, "red" if phase.failed else "green"
+            received = received_by(probe, target.target_id, redactor)
+            if frames and received:
+                yield "received:", 2, "bold"
+                yield received.decode(errors="replace").rstrip(), 4, "dim"
             yield from _output_lines(output)
             if output["status"] == "ok":
                 for score in records(con, f"FROM {folder.scores(target)} WHERE repeat = {output['repeat']}"):
                     yield score_line(score), 2, "cyan"
             else:
                 yield from _failure_lines(output, answer, redactor)
+            # An output that is the whole body has not been read at all.
+            if propose or output["error_kind"] in ("reply", "dropped") or (output["output"] or "").encode() == received:
+                yield from _proposal_lines(received)
             yield "", 0, ""
+
+
+def received_by(probe: Probe, target_id: str, redactor: Redactor) -> bytes:
+    """The last reply's bytes, with secrets masked."""
+    answer = probe.answers.get(target_id)
+    received = answer.steps[-1].received if answer and answer.steps else b""
+    return redactor.hide(received.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+def _proposal_lines(received: bytes) -> Iterator[Line]:
+    if keys := proposal.propose(received):
+        yield "These keys on the target would read this reply:", 2, "yellow"
+        yield yaml.safe_dump(keys, sort_keys=False, allow_unicode=True).rstrip(), 4, ""
 
 
 def _request_lines(request: HttpRequest, redactor: Redactor) -> Iterator[Line]:
@@ -64,13 +100,15 @@ def _request_lines(request: HttpRequest, redactor: Redactor) -> Iterator[Line]:
 
 
 def _output_lines(output: dict[str, Any]) -> Iterator[Line]:
+    for number, turn in enumerate(json.loads(output["turns"] or "[]")[:-1], 1):
+        yield f"turn {number}: {clipped(as_text(turn['input']), 200)} → {clipped(turn.get('output', ''), 200)}", 2, ""
     if output["output"] is not None:
         yield "output:" if output["status"] == "ok" else "output so far:", 2, "bold"
         yield clipped(output["output"], SHOWN_CHARS) or "(empty)", 4, ""
-    for name in ("finish_reason", "contexts", "tool_calls", "input_tokens", "output_tokens", "cost_usd"):
+    for name in _FACTS:
         if output[name] not in (None, "[]"):
-            value = f"{output[name]:g}" if isinstance(output[name], float) else str(output[name])
-            yield f"{name.replace('_', ' ')}: {clipped(value, 500)}", 2, "dim"
+            value = f"{output[name]:.4g}" if isinstance(output[name], float) else str(output[name])
+            yield f"{_FACTS[name]}: {clipped(value, 500)}", 2, "dim"
     if output["finish_reason"] == "length":
         yield "The reply was cut off. Raise max_tokens; reasoning counts toward it.", 2, "yellow"
 
@@ -86,7 +124,8 @@ def _failure_lines(output: dict[str, Any], answer: Answer | None, redactor: Reda
     yield f"Failed at {step}: {output['error']}" if answer else f"Not called: {output['error']}", 2, "red"
     if answer and answer.cause:
         yield f"Likely fix: {FIXES[answer.cause]}", 2, "yellow"
-    if output["raw"]:
+    if output["raw"] and output["chunks"] is None:
+        yield "Texts in the reply:", 2, ""
         texts = [(path, value) for path, value in leaves(json.loads(output["raw"])) if isinstance(value, str)]
         for path, value in sorted(texts, key=lambda leaf: -len(leaf[1].split()))[:5]:
-            yield f"response_path: {path}   # {clipped(' '.join(value.split()), 60)}", 4, ""
+            yield f"{path}: {clipped(' '.join(value.split()), 60)}", 4, ""

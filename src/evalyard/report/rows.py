@@ -50,7 +50,10 @@ def _print_output(console: Console, target: TargetInfo, output: dict[str, Any], 
     say(console, " · ".join(facts), "bold")
     if output["error"]:
         say(console, output["error"], "red", indent=2)
-    if output["output"] is not None:
+    for turn in json.loads(output["turns"] or "[]"):
+        say(console, f"user: {as_text(turn['input'])}", "dim", indent=2)
+        say(console, turn.get("output", ""), indent=2)
+    if output["output"] is not None and not output["turns"]:
         say(console, output["output"] or "(empty)", indent=2)
     for score in scores:
         say(console, score_line(score), "cyan", indent=2)

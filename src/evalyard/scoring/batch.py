@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from evalyard.control import Control
 from evalyard.database import Connection
+from evalyard.formats.values import Column
 
 Floats = NDArray[np.float64]
 
@@ -105,3 +106,13 @@ class Scores:
         if part.statistics is not None:
             self.statistics = np.zeros((len(self.values), part.statistics.shape[1]))
             self.statistics[rows] = part.statistics
+
+
+def answers_sql(expected: Column) -> str:
+    """The texts that count as right: a list's items, an object's `text`, or the value itself."""
+    inner = f"coalesce(json_extract({expected.text}, '$.text'), {expected.text}::JSON)"
+    items = f"list_filter(json_extract_string({inner}, '$[*]'), lambda item: item IS NOT NULL)"
+    return f"""CASE WHEN {expected.text} IS NULL THEN NULL
+        WHEN NOT {expected.is_json} THEN [{expected.text}]
+        WHEN json_type({inner}) != 'ARRAY' THEN [coalesce(json_extract_string({inner}, '$'), {expected.text})]
+        ELSE nullif({items}, []) END"""

@@ -8,8 +8,9 @@ from evalyard.datasets.snapshot import ROLES, Snapshot
 from evalyard.errors import InputError, choices
 from evalyard.formats.values import Column
 from evalyard.records import TargetInfo
-from evalyard.scoring.batch import answers_of, flag_of
+from evalyard.scoring.batch import answers_of, answers_sql, flag_of
 from evalyard.scoring.scorer import Scorer
+from evalyard.scoring.turns import SCRIPT
 
 KEYS = ("run_id", "target_id", "row_id", "repeat", "position")
 
@@ -27,7 +28,7 @@ _PLAIN = (
 _JSON = ("contexts", "tool_calls", "turns")
 # `passages` is what the target retrieved, else the dataset's context. `repeats` is the row's other outputs.
 # `rival:ID` is another target's output.
-_DERIVED = ("raw", "passages", "repeats")
+_DERIVED = ("raw", "passages", "repeats", SCRIPT)
 
 _HOW_TO_PROVIDE = {
     "contexts": 'Give the target a "contexts_path"',
@@ -47,7 +48,8 @@ def is_of_output(name: str) -> bool:
 
 def dataset_columns(scorer: Scorer, dataset: Snapshot) -> list[str]:
     sources = ["context" if source == "passages" else source for source in scorer.sources.values()]
-    return [source for source in sources if not is_of_output(source) and dataset.column(source, "c")]
+    own = [source for source in sources if not is_of_output(source) and dataset.column(source, "c")]
+    return [*own, *filter(None, [dataset.info.turns_column])]
 
 
 def check_columns(con: Connection, scorer: Scorer, dataset: Snapshot, lacking: Collection[str]) -> None:
@@ -57,7 +59,9 @@ def check_columns(con: Connection, scorer: Scorer, dataset: Snapshot, lacking: C
         subject, where = f'metric "{scorer.name}" needs "{name}"', scorer.entry.at()
         if name in lacking or (name == "passages" and "contexts" in lacking and not dataset.role_of("context")):
             raise InputError(f"{subject}, which this target does not give. {_HOW_TO_PROVIDE[name]}.", where)
-        if is_of_output(name):
+        if is_of_output(name) or (
+            name == scorer.sources.get(scorer.by_turn or "") and _in_some_turn(con, dataset, scorer.by_turn or "")
+        ):
             continue
         column = dataset.column(name, "c")
         if column is None:
@@ -66,6 +70,13 @@ def check_columns(con: Connection, scorer: Scorer, dataset: Snapshot, lacking: C
             raise InputError(f"{subject}, which is not a column of {file}.\n{remedy}", where)
         if not one_row(con, f"SELECT EXISTS (FROM {dataset.relation} c WHERE {column.text} IS NOT NULL)")[0]:
             raise InputError(f"{subject}, which is empty in every row of {file}. Fill it in.", where)
+
+
+def _in_some_turn(con: Connection, dataset: Snapshot, key: str) -> bool:
+    turns = dataset.column(dataset.info.turns_column or "", "c")
+    assert turns
+    pattern = literal(f'"{key}\\w*"\\s*:\\s*[^n\\s]' + '|"assistant"' * (key == "expected"))
+    return bool(one_row(con, f"SELECT bool_or(regexp_matches({turns.text}, {pattern})) FROM {dataset.relation} c")[0])
 
 
 def rows_query(scorers: Sequence[Scorer], dataset: Snapshot, target: TargetInfo, others: dict[str, TargetInfo]) -> str:
@@ -101,6 +112,8 @@ def rows_query(scorers: Sequence[Scorer], dataset: Snapshot, target: TargetInfo,
 def _column(source: str, dataset: Snapshot, target: TargetInfo) -> Column | None:
     if source == "raw":
         return whole_raw(target)
+    if source == SCRIPT:
+        return dataset.column(dataset.info.turns_column or "", "c")
     if source == "passages":
         return Column.of_flagged("coalesce(o.contexts, c.context)", "(o.contexts IS NOT NULL OR c.context_is_json)")
     if source in _JSON:
@@ -116,13 +129,3 @@ def whole_raw(target: TargetInfo) -> Column:
     cut = f"o.output IS NOT NULL AND NOT list_contains(json_keys(o.raw), {key})"
     whole = f"CASE WHEN {cut} THEN json_merge_patch(o.raw, json_object({key}, o.output))::VARCHAR ELSE o.raw END"
     return Column.of_flagged(whole, "true")
-
-
-def answers_sql(expected: Column) -> str:
-    """The texts that count as right: a list's items, an object's `text`, or the value itself."""
-    inner = f"coalesce(json_extract({expected.text}, '$.text'), {expected.text}::JSON)"
-    items = f"list_filter(json_extract_string({inner}, '$[*]'), lambda item: item IS NOT NULL)"
-    return f"""CASE WHEN {expected.text} IS NULL THEN NULL
-        WHEN NOT {expected.is_json} THEN [{expected.text}]
-        WHEN json_type({inner}) != 'ARRAY' THEN [coalesce(json_extract_string({inner}, '$'), {expected.text})]
-        ELSE nullif({items}, []) END"""

@@ -14,7 +14,7 @@ from pydantic import PrivateAttr
 
 from evalyard.errors import InputError, choices
 from evalyard.formats.paths import MISSING
-from evalyard.formats.values import to_json
+from evalyard.formats.values import parse_json, to_json
 from evalyard.scoring.batch import Batch, Scores, Status
 from evalyard.scoring.bench import Bench
 from evalyard.scoring.columns import is_of_output
@@ -23,7 +23,6 @@ from evalyard.scoring.scorer import Scorer, extract_all
 from evalyard.suite.document import parse_document
 from evalyard.suite.evaluation import MetricEntry
 from evalyard.suite.section import typed
-from evalyard.transport.messages import parse_json
 
 FROM_ROW = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
 _GROUPS_AT_ONCE = 32

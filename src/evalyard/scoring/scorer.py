@@ -16,6 +16,7 @@ from evalyard.scoring.batch import Batch, Scores, Status, answers_of, flag_of
 from evalyard.scoring.bench import Bench
 from evalyard.scoring.extract import describe, extractor
 from evalyard.scoring.metric import Aggregate, Metric, Scale, holds
+from evalyard.scoring.turns import SCRIPT, TURNS, score_turns
 from evalyard.suite.evaluation import Extract, MetricEntry
 
 NOT_EXTRACTED = "extraction failed"
@@ -65,6 +66,15 @@ class Scorer:
         if self.entry.negate:
             scale = replace(scale, high=1.0 if scale.high is None else scale.high, higher_is_better=True)
         return replace(scale, higher_is_better=self.entry.direction == "higher") if self.entry.direction else scale
+
+    @property
+    def _reference(self) -> str | None:
+        return next((name for name in ("expected", "expected_tools") if name in self.metric.needs()), None)
+
+    @property
+    def by_turn(self) -> str | None:
+        """What a conversation's turns may each have of their own, so that they are scored one by one."""
+        return self._reference if SCRIPT in self.sources else None
 
     @property
     def operator(self) -> Operator:
@@ -117,13 +127,22 @@ class Scorer:
 
     def score(self, batch: Batch, extracted: Extracted | None) -> Scores:
         batch = self._view(batch)
+        if self.by_turn:
+
+            def score_turn(turns: Batch) -> Scores:
+                return self._score(turns, extract_all(self.extract, turns) if self.extract else None)
+
+            if scores := score_turns(batch, self.by_turn, score_turn, self.scale, self.aggregate):
+                return scores
+        return self._score(batch, extracted)
+
+    def _score(self, batch: Batch, extracted: Extracted | None) -> Scores:
         scores, scale = Scores.blank(len(batch)), self.scale
         answered = np.array(pc.equal(batch.table["status"], "ok"))
         applies = np.ones(len(batch), np.bool_)
         if "expected" in self.metric.needs():
-            applies = np.array(
-                pc.is_valid(batch.table["expected" if self.metric.applies_to_empty_list() else "answers"])
-            )
+            known = "expected" if self.metric.applies_to_empty_list() else "answers"
+            applies = np.array(pc.is_valid(batch.table[known])) if batch.has(known) else ~applies
         for row in np.flatnonzero(~applies).tolist():
             scores.mark(row, Status.not_applicable, "the row has no expected answer")
 
@@ -158,6 +177,8 @@ class Scorer:
         for name in (*self.metric.needs(), *self.metric.wants()):
             known = (each for each in (name, *self.metric.fallbacks.get(name, ())) if bench.dataset.column(each, "c"))
             self.sources[name] = self.entry.columns.get(name) or next(known, name)
+        if bench.dataset.info.turns_column and self._reference:
+            self.sources.update({SCRIPT: SCRIPT, TURNS: TURNS})
 
     def _view(self, batch: Batch) -> Batch:
         """The batch with each source also under the name that the metric knows it by."""

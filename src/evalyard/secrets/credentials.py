@@ -26,7 +26,7 @@ _DATA = {
     "tools",
     "depends_on",
     "files",
-    "stream",
+    "sample",
     "system_message",
     "user_message",
 }
@@ -62,7 +62,7 @@ def _visit(value: Any, key: str, on_credential: Callable[[str, str], str]) -> An
         return [_visit(item, key, on_credential) for item in value]
     if isinstance(value, bool) or not isinstance(value, str | int):
         return value
-    if key != "auth" and says_secret(key) and not _PLACEHOLDER.search(str(value)):
+    if key not in ("auth", "client_auth", "result_key") and says_secret(key) and not _PLACEHOLDER.search(str(value)):
         return on_credential(key, str(value))
     if not isinstance(value, str):
         return value

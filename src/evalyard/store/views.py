@@ -26,6 +26,11 @@ VIEWS = {
         SELECT c.run_id, t.target_id, c.row_id, c.position, c.input, c.expected, c.context,
                c.fields::JSON AS fields, c.cluster, c.dataset_id
         FROM <cases> c JOIN targets t USING (run_id, dataset_id) WHERE c.position <= t.n_rows""",
+    "turns": """
+        SELECT run_id, target_id, row_id, repeat, session_id, turn, t->>'input' AS input, t->>'output' AS output,
+               t->>'error' AS error, (t->>'latency_ms')::DOUBLE AS latency_ms, (t->>'ttft_ms')::DOUBLE AS ttft_ms,
+               t->'tool_calls' AS tool_calls, t->'contexts' AS contexts
+        FROM outputs o, unnest(json_extract(o.turns, '$[*]')) WITH ORDINALITY AS listed(t, turn)""",
     "tags": "SELECT * FROM <tags> WHERE run_id IN (SELECT run_id FROM runs)",
     "trends": """
         SELECT suite, version, finished_at, run_id, target_id, metric, value, ci_low, ci_high, n, n_failed,

@@ -18,6 +18,7 @@ class Roles(Section):
     input: Name | None = None
     expected: Name | None = None
     context: Name | None = None
+    turns: Name | None = None
 
 
 class ExpectationSpec(Section):

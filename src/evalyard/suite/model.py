@@ -10,9 +10,11 @@ from evalyard.secrets.vault import BlockReader, Vault
 from evalyard.suite.datasets import DatasetSpec
 from evalyard.suite.document import Block, parse_document, read_document
 from evalyard.suite.evaluation import Evaluation
-from evalyard.suite.live import Concurrency, Connector, Environment, HttpSpec, JudgeSpec, Positive, PromptSpec, Repeats
+from evalyard.suite.live import Concurrency, Connector, Environment, HttpSpec, JudgeSpec, PromptSpec, Repeats
+from evalyard.suite.modes import ReceiverSpec
 from evalyard.suite.references import expand, learn_secrets
 from evalyard.suite.regression import Regression
+from evalyard.suite.requests import Positive
 from evalyard.suite.section import Name, OneOrMany, Section, Tree
 from evalyard.suite.targets import StaticSpec, TargetSpec, flatten
 
@@ -47,6 +49,7 @@ class Suite(Section):
     environments: dict[str, Environment] = Field(default_factory=dict)
     variables: dict[str, Tree] = Field(default_factory=dict)
     connectors: dict[str, Connector] = Field(default_factory=dict)
+    receiver: ReceiverSpec = Field(default_factory=lambda: ReceiverSpec(bind=None))
     judge: JudgeSpec | None = None
     concurrency: Concurrency = 16
     repeats: Repeats = 1

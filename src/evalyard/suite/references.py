@@ -32,7 +32,11 @@ def learn_secrets(value: Any, vault: Vault, in_credential: bool = False) -> None
     """Make known every secret that the document names and that is set, whichever targets will run."""
     if isinstance(value, dict):
         for name, item in value.items():
-            learn_secrets(item, vault, in_credential or name in ("headers", "api_key"))
+            learn_secrets(
+                item,
+                vault,
+                in_credential or name in ("headers", "api_key", "key", "token", "password", "client_secret"),
+            )
     elif isinstance(value, list):
         for item in value:
             learn_secrets(item, vault, in_credential)

@@ -109,6 +109,8 @@ def _spelled_out(value: Any, where: Where, holds: tuple[type[Section], Any] | No
         return [_spelled_out(item, value.at(index), (section, None)) for index, item in enumerate(value)]
     if container is dict and isinstance(value, Block):
         return {key: _spelled_out(item, value.at(key), (section, None)) for key, item in value.items()}
+    if container is list and isinstance(value, Block):
+        return [value]
     if not isinstance(value, str) or container is dict:
         return value
     block = Block(where)

@@ -1,6 +1,6 @@
 """What came of asking a live target one row, and how that is journalled."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalyard.errors import clipped
@@ -25,6 +25,8 @@ class Answer:
     attempts: int = 0
     latency_ms: float | None = None
     steps: list[Step] = field(default_factory=list)
+    # Of a conversation: what was asked and answered in each turn.
+    turns: list[dict[str, Any]] | None = None
 
     @classmethod
     def failed(cls, cause: Cause, message: str) -> "Answer":
@@ -34,8 +36,14 @@ class Answer:
     def of(cls, outcome: Outcome[Any], reply: Reply | None, raw: Any = MISSING) -> "Answer":
         """`reply` is None where the exchange failed."""
         cause = outcome.failure.cause if outcome.failure else "reply" if reply and reply.error else None
+        partial = outcome.steps[-1].partial
         return cls(
-            reply or Reply(error=str(outcome.failure)), raw, cause, outcome.attempts, outcome.elapsed_ms, outcome.steps
+            reply or replace(partial() if partial else Reply(), error=str(outcome.failure)),
+            raw,
+            cause,
+            outcome.attempts,
+            outcome.elapsed_ms,
+            outcome.steps,
         )
 
     def columns(self, redactor: Redactor) -> dict[str, Any]:
@@ -64,6 +72,10 @@ class Answer:
             "model": text(reply.model),
             "contexts": document(reply.contexts),
             "tool_calls": document(reply.tool_calls),
+            "ttft_ms": reply.ttft_ms,
+            "chunks": reply.chunks,
+            **{name: text(getattr(reply, name)) for name in ("thinking", "session_id", "message_id")},
+            "turns": document(self.turns),
             "raw": document(self.raw),
         }
 
@@ -76,6 +88,6 @@ class Probe:
     # Values that replace the row's own.
     values: dict[str, Any] = field(default_factory=dict)
     # A saved reply, read in place of a call.
-    sample: str | None = None
-    requests: dict[str, HttpRequest] = field(default_factory=dict)
+    sample: bytes | None = None
+    requests: dict[str, list[HttpRequest]] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)

@@ -1,52 +1,67 @@
 """Any HTTP app as a target."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 from typing import Any
+from uuid import uuid4
 
-from evalyard.errors import InputError, choices
-from evalyard.formats.text import find_name, folded
-from evalyard.records import Reply
+from evalyard.auth.schemes import auth_for
+from evalyard.errors import InputError
+from evalyard.formats.paths import MISSING, JsonPath
+from evalyard.formats.values import as_text, to_json
+from evalyard.receiving.callbacks import is_final
 from evalyard.scoring.scorer import Scorer
+from evalyard.streams.reading import TURN_TIMEOUT_MS
 from evalyard.suite.live import Environment, HttpSpec
 from evalyard.suite.model import Suite
+from evalyard.suite.modes import CallbackSpec, SessionSpec
 from evalyard.targets.answers import Answer
 from evalyard.targets.base import Job
+from evalyard.targets.conversation import Session, converse
+from evalyard.targets.deliveries import CalledBack, Delivery, Plain, Sending, Streamed, Traced
 from evalyard.targets.live import LiveTarget
 from evalyard.targets.reading import ReplyReader
-from evalyard.targets.rows import Row, read_rows, row_names
-from evalyard.transport.attachments import Attachment, Attachments
+from evalyard.targets.row_bodies import DefaultBody, RowFiles
+from evalyard.targets.rows import Row
+from evalyard.transport.attachments import Attachment
 from evalyard.transport.calls import Calls, policy_for
 from evalyard.transport.exchange import Exchange
-from evalyard.transport.failures import CallFailed
 from evalyard.transport.limits import Limiter
 from evalyard.transport.messages import HttpRequest, HttpResponse
 from evalyard.transport.requests import RequestTemplate, checked_base_url
-from evalyard.transport.sandbox import plain
 
-_FOR_SCORING = re.compile(
-    r"(expected|gold|golden|ground_truth|reference|relevant|assert|assertion|label|rubric|ideal)s?(_.*)?|answers?|.*_(labels?|expected)|correct_answers?"
-)
-_ASKED = ("input", "question", "query", "prompt", "messages", "text", "reference_id", "reference_number")
+_FOR_CALLBACKS = {
+    "callbackUrl": "http://receiver/callback/TICKET",
+    "bs": {"completionWebhookUrl": "http://receiver/callback/TICKET"},
+}
+_FOR_TRACES = {"traceparent": "00-TRACE-SPAN-01", "otlpEndpoint": "http://receiver"}
 
 
 class HttpTarget(LiveTarget):
     spec: HttpSpec
 
     def __init__(
-        self,
-        spec: HttpSpec,
-        suite: Suite,
-        environment: Environment,
-        hosts: dict[str, str],
-        scorers: Sequence[Scorer],
+        self, spec: HttpSpec, suite: Suite, environment: Environment, hosts: dict[str, str], scorers: Sequence[Scorer]
     ) -> None:
         super().__init__(spec, suite, environment)
-        self._template, self._reader = RequestTemplate(spec), ReplyReader(spec, spec.price)
-        self.templates = self._template.templates
-        self._scorers = scorers
-        self._files = {field: column.strip("{} ") for field, column in spec.request.files.items()}
+        self._scorers, self._session = scorers, spec.session or SessionSpec()
+        # The other steps carry the target's headers too, as that is where its key usually is.
+        self._send = RequestTemplate(spec)
+        self._open = self._session.open and RequestTemplate(self._session.open, spec)
+        self._listen = spec.stream and spec.stream.listen and RequestTemplate(spec.stream.listen, spec)
+        self._steps = [step for step in (self._send, self._open, self._listen) if isinstance(step, RequestTemplate)]
+        self.templates = [template for step in self._steps for template in step.templates]
+        self._issues_id = bool(
+            self._session.id_path or self._session.id_header or (spec.stream and spec.stream.session_id_path)
+        )
+        self._issues_id |= bool(spec.stream and spec.stream.protocol == "a2a")
+        self._callback = self._callback_spec()
+        self.per_attempt = _FOR_CALLBACKS if self._callback else _FOR_TRACES if spec.trace else {}
+        self._callback_headers: dict[str, str] = {}
+        self.delivery = self._delivery()
+        self._check_sample()
+
         self._moved = spec.id in hosts or spec.id in environment.hosts
         bases = [
             (hosts.get(spec.id), None),
@@ -55,115 +70,182 @@ class HttpTarget(LiveTarget):
             *((owner.base_url, owner.at("base_url")) for owner in (environment, spec, suite)),
         ]
         self._base = next((base for base in bases if base[0]), None)
-        self._attachments: Attachments | None = None
 
     @property
     def priced(self) -> bool:
-        return bool(
-            self.spec.cost_path or (self.spec.price and self.spec.input_tokens_path and self.spec.output_tokens_path)
+        paths = self.spec.stream or self.spec
+        has_usage = (
+            self.spec.trace
+            or (self.spec.stream and self.spec.stream.protocol)
+            or (paths.input_tokens_path and paths.output_tokens_path)
         )
+        return bool(paths.cost_path or (self.spec.price and has_usage))
 
     def bind(self, calls: Calls) -> None:
         super().bind(calls)
-        self.settings.provide(self._template.headers.values(), secret=True)
+        spec, self._calls = self.spec, calls
+        self.settings.provide((header for step in self._steps for header in step.headers.values()), secret=True)
+        if self._callback:
+            required = self._callback.headers.items()
+            self._callback_headers.update(
+                (name, self.settings.text(value, self._callback.at("headers", name), True)) for name, value in required
+            )
         self.base_url = None
         if self._base:
             text, where = self._base
             self.base_url = checked_base_url(
                 self.settings.text(text or "", where), where, "base_url" if where else "--host"
             )
-        limiters = [Limiter(2**30, self.spec.requests_per_minute)]
-        self._exchange = Exchange(calls.network, calls.route, policy_for(self.spec, repeatable=False), limiters)
-        self._downloads = Exchange(calls.network, calls.route, policy_for(self.spec, repeatable=True))
+        policy = policy_for(spec, repeatable=False)
+        if spec.stream:
+            policy = policy.for_turn(spec.stream.turn_timeout_ms, spec.timeout_ms, TURN_TIMEOUT_MS)
+        elif self.per_attempt:
+            policy = replace(policy, timeout_ms=spec.timeout_ms or TURN_TIMEOUT_MS)
+        self.auth = auth_for(spec.auth, calls, self.base_url)
+        self._exchange = Exchange(
+            calls.network, calls.route, policy, [Limiter(2**30, spec.requests_per_minute)], self.auth
+        )
+        self._downloads = Exchange(calls.network, calls.route, policy_for(spec, repeatable=True))
+
+    def listen(self) -> None:
+        if self.per_attempt:
+            self._receiver()
 
     def lacks(self) -> set[str]:
+        paths = self.spec.stream or self.spec
+        described = self.spec.trace or (self.spec.stream and self.spec.stream.protocol)
         unmapped = {
             name
             for name in ("contexts", "tool_calls", "input_tokens", "output_tokens")
-            if not getattr(self.spec, f"{name}_path")
+            if not getattr(paths, f"{name}_path")
         }
-        return super().lacks() | unmapped | (set() if self.priced else {"cost_usd"})
+        return super().lacks() | (set() if described else unmapped) | (set() if self.priced else {"cost_usd"})
 
     def address(self) -> Any:
         return self.base_url and self.settings.vault.redactor.hide(self.base_url)
 
     def columns_used(self, job: Job) -> list[str]:
-        sent = self._sent_columns(job) if self._template.sends_row else []
-        files = [column for column in self._files.values() if job.dataset.column(column, "c")]
+        sent = self._body.columns if self._send.sends_row else []
+        files = [column for column in self._files.columns.values() if job.dataset.column(column, "c")]
         return list(dict.fromkeys([*super().columns_used(job), *sent, *files]))
 
-    def check(self, job: Job) -> None:
-        if job.probe and job.probe.sample is not None:
-            return
-        self._sent = self._sent_columns(job)
-        for field, column in self._files.items():
-            if column not in self.links and not find_name(column, row_names(job.dataset)):
-                remedy = choices(column, "Columns", row_names(job.dataset))
-                message = f'"{column}" is not a column of file references.\n{remedy}'
-                raise InputError(message, self.spec.request.at("files", field))
-        if self._files:
-            self._check_files(job)
-        super().check(job)
+    def get_ready(self, job: Job) -> None:
+        self.auth.check()
+        self._body = DefaultBody(
+            job.dataset.info, [source for scorer in self._scorers for source in scorer.sources.values()]
+        )
+        self._files = RowFiles(self.spec, job, self.settings)
 
-    def request(
-        self, job: Job, row: Row, masked: bool = False, files: Sequence[tuple[str, Attachment]] = ()
-    ) -> HttpRequest:
-        body = None
-        if self._template.sends_row:
-            body = {name: row.columns[name] for name in self._sent} | plain(row.upstream)
-        if masked:
-            files = [(field, Attachment(str(name), b"(the file's bytes)", "")) for field, name in self._references(row)]
-        return self._template.render(self.values(row, masked), self.base_url, body, files, self._moved)
+    def requests(self, row: Row, masked: bool = False) -> list[HttpRequest]:
+        steps = [
+            step
+            for step in (self._open if row.given["turn"] == 1 else None, self._listen)
+            if isinstance(step, RequestTemplate)
+        ]
+        built = [self._render(step, row, masked=masked) for step in steps]
+        built.append(
+            self._render(self._send, row, self._files.stand_ins(row) if masked else (), masked, **self.per_attempt)
+        )
+        return [self.auth.masked(request) for request in built]
+
+    def first_session_id(self) -> str | None:
+        wanted = self.spec.session is not None or "sessionId" in self._names
+        return str(uuid4()) if (wanted or self._send.sends_row) and not self._issues_id else None
 
     async def ask(self, job: Job, row: Row) -> Answer:
-        files = []
-        if self._attachments:
-            files = [
-                (field, await self._attachments.load(name, self._downloads)) for field, name in self._references(row)
-            ]
-        outcome = await self._exchange.fetch(self.request(job, row, files=files))
+        session = Session(
+            self.first_session_id() if row.turns or self.spec.session or "sessionId" in self._names else None
+        )
+        opening = []
+        if isinstance(self._open, RequestTemplate):
+            first = session.view(row, row.turns[0] if row.turns else None, 1)
+            opened = await self._exchange.fetch(self._render(self._open, first), "open session")
+            if opened.value is None:
+                return Answer.of(opened, None)
+            session.id, opening = self._session_id([opened.value]) or session.id, opened.steps
+            if session.id is None and not (self.spec.stream and self.spec.stream.session_id_path):
+                wanted = (
+                    f"id_path {JsonPath.of(self._session.id_path).not_found(opened.value.json)}"
+                    if self._session.id_path
+                    else f'no header "{self._session.id_header}"'
+                )
+                return replace(Answer.failed("reply", f"opening the session gave no id: {wanted}"), steps=opening)
+        answer = await converse(row, session, partial(self._ask_turn, job), self._issues_id)
+        return replace(answer, steps=[*opening, *answer.steps])
+
+    async def _ask_turn(self, job: Job, row: Row) -> Answer:
+        files = await self._files.load(row, self._downloads)
+        listen = partial(self._render, self._listen, row) if isinstance(self._listen, RequestTemplate) else None
+        sending = Sending(self._exchange, partial(self._render, self._send, row, files), listen, job.probe is not None)
+        outcome = await self._exchange.call(partial(self.delivery.attempt, sending), "send")
         if outcome.value is None:
             return Answer.of(outcome, None)
-        return Answer.of(outcome, self.read(outcome.value), outcome.value.json)
+        reply = outcome.value.reply
+        return Answer.of(
+            outcome,
+            replace(reply, session_id=self._session_id(outcome.value.responses) or reply.session_id),
+            outcome.value.raw,
+        )
 
-    def read(self, response: HttpResponse) -> Reply:
-        return self._reader.read(response.text, response.json)
+    def _render(
+        self,
+        step: RequestTemplate,
+        row: Row,
+        files: Sequence[tuple[str, Attachment]] = (),
+        masked: bool = False,
+        **own: Any,
+    ) -> HttpRequest:
+        body = (
+            (
+                self._body.of(row) | {key: value for key, value in own.items() if key == "callbackUrl"}
+                if step is self._send
+                else {}
+            )
+            if step.sends_row
+            else None
+        )
+        return step.render(self.values(row, masked) | own, self.base_url, body, files, self._moved)
 
-    def _sent_columns(self, job: Job) -> list[str]:
-        """With no body the row itself is sent, but never what would give the answer away."""
-        info = job.dataset.info
-        scored = {folded(source) for scorer in self._scorers for source in scorer.sources.values()}
+    def _session_id(self, responses: list[HttpResponse]) -> str | None:
+        path, header = self._session.id_path, (self._session.id_header or "").lower()
+        for response in responses:
+            found = JsonPath.of(path).find(response.json) if path else response.headers.get(header)
+            if found not in (MISSING, None, ""):
+                return as_text(found)
+        return None
 
-        def for_scoring(name: str) -> bool:
-            if name in (info.expected_column, info.context_column):
-                return True
-            asked = name in (info.id_column, info.input_column) or folded(name) in _ASKED
-            return not asked and (folded(name) in scored or bool(_FOR_SCORING.fullmatch(folded(name))))
+    def _receiver(self) -> Any:
+        from evalyard.receiving.server import Receiver
 
-        return [name for name in info.columns if not for_scoring(name)]
+        return Receiver.of_run(self._calls, self.suite.receiver, for_traces=self.spec.trace is not None)
 
-    def _references(self, row: Row) -> list[tuple[str, Any]]:
-        """A cell may name several files, or none."""
-        cells = {field: row.lookup(column) for field, column in self._files.items()}
-        return [
-            (field, name)
-            for field, cell in cells.items()
-            for name in (cell if isinstance(cell, list) else [cell])
-            if name
-        ]
+    def _callback_spec(self) -> CallbackSpec | None:
+        spec = self.spec
+        mentioned = any(template.names & _FOR_CALLBACKS.keys() for template in self._send.templates)
+        if spec.callback and not (mentioned or self._send.sends_row):
+            raise InputError("the request never tells the agent the {{ callbackUrl }}.", spec.at("callback"))
+        callback = spec.callback or (CallbackSpec() if mentioned else None)
+        if sum(mode is not None for mode in (spec.stream, callback, spec.trace)) > 1:
+            raise InputError('a reply comes by one of "stream", "callback" and "trace". Keep one.', spec.at())
+        return callback
 
-    def _check_files(self, job: Job) -> None:
-        where, roots = self.spec.request.at("file_root"), self.spec.request.file_root
-        folders = [self.settings.file(root, where) for root in roots if not root.startswith("s3://")]
-        bucket = next((root for root in roots if root.startswith("s3://")), None)
-        self._attachments = Attachments([Path(job.dataset.info.source).parent, *folders], bucket)
-        # A bad reference costs its row. If all are bad, it is the suite that is wrong.
-        failure, found = None, False
-        for rows in read_rows(job, {}, 1):
-            for name in (name for row in rows for _, name in self._references(row) if not found):
-                try:
-                    found = bool(self._attachments.locate(name))
-                except CallFailed as error:
-                    failure = failure or error
-        if failure and not found:
-            raise InputError(f'target "{self.spec.id}": {failure}.', self.spec.request.at("files"))
+    def _delivery(self) -> Delivery:
+        spec, reader = self.spec, ReplyReader(self.spec, self.spec.price)
+        if spec.stream:
+            return Streamed(spec.stream, reader)
+        if spec.trace:
+            return Traced(spec.trace, reader, lambda: (self._receiver().traces, self._receiver().url))
+        if self._callback:
+            return CalledBack(
+                reader.read_response, self._callback, self._callback_headers, lambda: self._receiver().callbacks
+            )
+        return Plain(reader.read_response)
+
+    def _check_sample(self) -> None:
+        if self._callback and (sample := self._callback.sample) is not None:
+            body = (sample if isinstance(sample, str) else to_json(sample)).encode()
+            error = self.delivery.read_saved(body).reply.error
+            if not is_final(self._callback, HttpResponse(200, {}, body)):
+                error = 'it does not match "final", so it would be taken for a progress report.'
+            if error:
+                raise InputError(f"the sample cannot be read: {error}", self._callback.at("sample"))

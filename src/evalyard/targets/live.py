@@ -1,6 +1,7 @@
 """What HTTP and prompt targets share: variables, checks before the first call, the journal."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from evalyard.database import one_row
 from evalyard.errors import InputError, choices
 from evalyard.formats.text import find_name
 from evalyard.formats.values import fingerprint
-from evalyard.records import Reply, TargetInfo
+from evalyard.records import TargetInfo
 from evalyard.secrets.credentials import says_secret
 from evalyard.secrets.redactor import MARK
 from evalyard.suite.live import Environment, LiveSpec, Pacing
@@ -17,13 +18,16 @@ from evalyard.suite.model import Suite
 from evalyard.targets.answers import Answer
 from evalyard.targets.base import Job, Target
 from evalyard.targets.caller import Caller
+from evalyard.targets.conversation import rehearsed
+from evalyard.targets.deliveries import Delivery, Streamed
 from evalyard.targets.rows import BUILT_IN, Row, read_rows, row_names
 from evalyard.targets.upstream import Link
 from evalyard.transport.breaker import Breaker
 from evalyard.transport.calls import Calls
+from evalyard.transport.exchange import Auth, Step
 from evalyard.transport.limits import Budget
-from evalyard.transport.messages import HttpRequest, HttpResponse
-from evalyard.transport.sandbox import UNKNOWN, bound
+from evalyard.transport.messages import HttpRequest
+from evalyard.transport.sandbox import UNKNOWN, NotYet, bound
 from evalyard.transport.settings import Settings
 from evalyard.transport.templates import RenderError, Template, TreeTemplate
 
@@ -44,6 +48,8 @@ _OPERATIONAL = {
 
 class LiveTarget(Target):
     settings: Settings
+    delivery: Delivery
+    auth: Auth
 
     def __init__(self, spec: LiveSpec, suite: Suite, environment: Environment) -> None:
         self.spec, self.suite = spec, suite
@@ -58,6 +64,8 @@ class LiveTarget(Target):
             for name, value in owner.variables.items()
         }
         self.templates: list[Template] = []
+        # Stand-ins for the variables that each attempt gets anew, such as a callback's URL.
+        self.per_attempt: Mapping[str, Any] = {}
 
     @property
     def upstream_ids(self) -> list[str]:
@@ -69,14 +77,21 @@ class LiveTarget(Target):
         """Whether its calls have a known cost. Valid once it is bound."""
 
     @abstractmethod
-    def request(self, job: Job, row: Row, masked: bool = False) -> HttpRequest:
-        """The row's request, without any I/O."""
+    def get_ready(self, job: Job) -> None:
+        """Check what needs the dataset, before any row is rendered."""
+
+    @abstractmethod
+    def requests(self, row: Row, masked: bool = False) -> list[HttpRequest]:
+        """What one turn would send, for checking and showing. It does no I/O."""
 
     @abstractmethod
     async def ask(self, job: Job, row: Row) -> Answer: ...
 
-    @abstractmethod
-    def read(self, response: HttpResponse) -> Reply: ...
+    def listen(self) -> None:
+        """Start to listen, if replies come to us."""
+
+    def first_session_id(self) -> str | None:
+        return None
 
     @abstractmethod
     def address(self) -> Any:
@@ -90,12 +105,12 @@ class LiveTarget(Target):
 
     def values(self, row: Row, masked: bool = False) -> dict[str, Any]:
         fixed = self.settings.masked if masked else self.settings.values
-        return fixed | {
-            name: bound(name, row.lookup(name)) for name in self._names if name not in fixed or name in row.upstream
-        }
+        own = {name: bound(name, row.lookup(name)) for name in self._names if name not in fixed or name in row.upstream}
+        return fixed | own | ({"sessionId": NotYet()} if row.given.get("sessionId") is None else {})
 
     def columns_used(self, job: Job) -> list[str]:
         free = self._names - self.links.keys() - self.variables.keys()
+        free |= {job.dataset.info.turns_column} if job.dataset.info.turns_column else set()
         return (
             job.dataset.info.columns
             if "row" in free
@@ -103,7 +118,7 @@ class LiveTarget(Target):
         )
 
     def lacks(self) -> set[str]:
-        return {"ttft_ms", *["repeats"] * (self.repeats == 1)}
+        return {*["ttft_ms"] * (not isinstance(self.delivery, Streamed)), *["repeats"] * (self.repeats == 1)}
 
     def identity(self) -> str:
         return fingerprint(
@@ -114,13 +129,15 @@ class LiveTarget(Target):
         if job.probe and job.probe.sample is not None:
             return
         self._check_names(job)
+        self.get_ready(job)
         # Every row is rendered now, so that a hole in the last one does not surface after the others are paid for.
         for rows in read_rows(job, {}, 1):
             job.control.check()
             for row in rows:
                 row.upstream = dict.fromkeys(self.links, UNKNOWN)
                 try:
-                    self.request(job, row)
+                    for turn in rehearsed(row, "session"):
+                        self.requests(turn)
                 except RenderError as error:
                     if error.certain or not self.links:
                         message = f'target "{self.spec.id}", row "{row.row_id}": {error}.'
@@ -142,11 +159,17 @@ class LiveTarget(Target):
 
         async def ask(row: Row) -> Answer:
             if sample is not None:
-                response = HttpResponse(200, {}, sample.encode())
-                reply = self.read(response)
-                return Answer(reply, response.json, "reply" if reply.error else None)
+                found = self.delivery.read_saved(sample)
+                return Answer(
+                    found.reply,
+                    found.raw,
+                    "reply" if found.reply.error else None,
+                    steps=[Step("read", received=sample)],
+                )
             if job.probe:
-                job.probe.requests[self.spec.id] = self.request(job, row, masked=True)
+                job.probe.requests[self.spec.id] = self.requests(
+                    next(rehearsed(row, self.first_session_id() and "SESSION_ID")), masked=True
+                )
             return await self.ask(job, row)
 
         batches = read_rows(job, self.links if sample is None else {}, 1 if job.probe else self.repeats, "done")
@@ -180,8 +203,16 @@ class LiveTarget(Target):
     def _check_names(self, job: Job) -> None:
         given = [*self.links, *self.variables, *(job.probe.values if job.probe else ())]
         columns = row_names(job.dataset)
+        if job.dataset.info.turns_column:
+            given += {
+                name: None
+                for rows in read_rows(job, {}, 1)
+                for row in rows
+                for turn in row.turns
+                for name in ("input", *turn.values)
+            }
         for template in self.templates:
-            for name in sorted(template.names - {*given, *BUILT_IN}):
+            for name in sorted(template.names - {*given, *BUILT_IN, *self.per_attempt}):
                 if not find_name(name, columns):
                     others = f" Variables: {', '.join(given)}." if given else ""
                     raise InputError(

@@ -1,20 +1,29 @@
 """A prompt on a model as a target."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from evalyard.formats.values import as_text
 from evalyard.providers.model import Model, find_connector, read_response
-from evalyard.records import Reply
+from evalyard.streams.reading import TURN_TIMEOUT_MS
 from evalyard.suite.live import Environment, PromptSpec
 from evalyard.suite.model import Suite
+from evalyard.suite.modes import StreamSpec
+from evalyard.suite.requests import ReplyPaths
 from evalyard.targets.answers import Answer
 from evalyard.targets.base import Job
+from evalyard.targets.conversation import Session, converse
+from evalyard.targets.deliveries import Plain, Sending, Streamed
 from evalyard.targets.live import LiveTarget
+from evalyard.targets.reading import ReplyReader
 from evalyard.targets.rows import Row
 from evalyard.transport.calls import Calls
-from evalyard.transport.messages import HttpRequest, HttpResponse
+from evalyard.transport.messages import HttpRequest
 from evalyard.transport.requests import checked_base_url
 from evalyard.transport.templates import Template
+
+_SYSTEM_ROLES = ("system", "developer")
 
 
 class PromptTarget(LiveTarget):
@@ -27,6 +36,12 @@ class PromptTarget(LiveTarget):
         self._system = Template(spec.system_message, spec.at("system_message")) if spec.system_message else None
         self._user = Template(spec.user_message or "{{ input }}", spec.at("user_message"))
         self.templates = [self._user, *filter(None, [self._system])]
+        self.delivery = Plain(partial(read_response, self._connector))
+        if spec.stream:
+            provider = self._connector.provider
+            protocol = f"openai_{self._connector.api}" if provider in ("openai", "azure") else provider
+            stream = StreamSpec.model_validate({"protocol": protocol, **spec.stream.model_dump()})
+            self.delivery = Streamed(stream, ReplyReader(ReplyPaths(), None))
 
     @property
     def priced(self) -> bool:
@@ -38,6 +53,12 @@ class PromptTarget(LiveTarget):
         self._model = Model(calls, self.spec, self.suite.connectors, self.spec, host)
         if not self.priced and (calls.budget.limit or self.spec.max_cost_usd):
             raise self._model.no_price()
+        self._exchange, self.auth = self._model.exchange, self._model.exchange.auth
+        if stream := self.spec.stream:
+            policy = self._exchange.policy.for_turn(
+                stream.turn_timeout_ms, self.spec.timeout_ms or self._connector.timeout_ms, TURN_TIMEOUT_MS
+            )
+            self._exchange = replace(self._exchange, policy=policy)
 
     def lacks(self) -> set[str]:
         return super().lacks() | {"contexts"}
@@ -45,28 +66,40 @@ class PromptTarget(LiveTarget):
     def address(self) -> Any:
         return self._connector.as_written() | {"base_url": self.settings.vault.redactor.hide(self._model.base_url)}
 
-    def request(self, job: Job, row: Row, masked: bool = False) -> HttpRequest:
-        values = self.values(row, masked)
-        messages = self._messages(values)
-        # Providers differ on where a system message goes, so one from the row is lifted out of the list.
-        systems = [self._system.text(values)] if self._system else []
-        systems += [as_text(each.get("content")) for each in messages if each["role"] in ("system", "developer")]
-        turns = [each for each in messages if each["role"] not in ("system", "developer")]
-        return self._model.request(
-            self._model.chat(turns, system="\n\n".join(systems) or None, tools=self.spec.tools), masked
-        )
+    def get_ready(self, job: Job) -> None:
+        self.auth.check()
+
+    def requests(self, row: Row, masked: bool = False) -> list[HttpRequest]:
+        return [self.auth.masked(self._request(row, self._messages(row, masked), masked))]
 
     async def ask(self, job: Job, row: Row) -> Answer:
-        outcome = await self._model.exchange.fetch(self.request(job, row))
-        if outcome.value is None:
-            return Answer.of(outcome, None)
-        return Answer.of(outcome, self._model.priced(self.read(outcome.value)), outcome.value.json)
+        # The model is shown earlier turns as it was asked them, templates applied.
+        said: list[dict[str, Any]] = []
 
-    def read(self, response: HttpResponse) -> Reply:
-        return read_response(self._connector, response)
+        async def ask_turn(turn: Row) -> Answer:
+            said.extend(self._messages(turn))
+            sending = Sending(self._exchange, partial(self._request, turn, said), keep_bytes=job.probe is not None)
+            outcome = await self._exchange.call(partial(self.delivery.attempt, sending), "send")
+            if outcome.value is None:
+                return Answer.of(outcome, None)
+            said.append({"role": "assistant", "content": outcome.value.reply.output})
+            return Answer.of(outcome, self._model.priced(outcome.value.reply), outcome.value.raw)
 
-    def _messages(self, values: dict[str, Any]) -> list[dict[str, Any]]:
+        return await converse(row, Session(), ask_turn, needs_id=False)
+
+    def _request(self, row: Row, messages: list[dict[str, Any]], masked: bool = False) -> HttpRequest:
+        # Providers differ on where a system message goes, so one from the row is lifted out of the list.
+        systems = [self._system.text(self.values(row, masked))] if self._system else []
+        systems += [as_text(each.get("content")) for each in messages if each["role"] in _SYSTEM_ROLES]
+        turns = [each for each in messages if each["role"] not in _SYSTEM_ROLES]
+        chat = self._model.chat(
+            turns, system="\n\n".join(systems) or None, tools=self.spec.tools, stream=self.spec.stream is not None
+        )
+        return self._model.request(chat, masked)
+
+    def _messages(self, row: Row, masked: bool = False) -> list[dict[str, Any]]:
         """The user template's text. With no template, the row's input may also be a message or a list of them."""
+        values = self.values(row, masked)
         given = None if self.spec.user_message else values["input"]
         if isinstance(given, list) and given and all(isinstance(each, dict) and "role" in each for each in given):
             return given

@@ -9,7 +9,9 @@ from evalyard.formats.values import as_text
 from evalyard.providers.prices import fixed_price
 from evalyard.providers.replies import tool_calls
 from evalyard.records import Reply
-from evalyard.suite.live import Price, ReplyPaths
+from evalyard.suite.live import Price
+from evalyard.suite.requests import ReplyPaths
+from evalyard.transport.messages import HttpResponse
 
 
 class ReplyReader:
@@ -17,15 +19,20 @@ class ReplyReader:
         self.paths = {key: JsonPath(text) for key in ReplyPaths.model_fields if (text := getattr(spec, key))}
         self._pricer = price and fixed_price(price)
 
-    def read(self, text: str, document: Any) -> Reply:
-        """`document` is the text as JSON, or MISSING."""
+    def read_response(self, response: HttpResponse) -> Reply:
+        return self.read(response.text, response.json, Reply())
+
+    def read(self, text: str, document: Any, known: Reply) -> Reply:
+        """`document` is the text as JSON, or MISSING. What no path covers is kept from `known`."""
         if self.paths and document is MISSING:
             return Reply(
                 error=f"the reply is not JSON, so {next(iter(self.paths))} cannot be read: {text or '(empty)'}"
             )
         found = {key: path.find(document) for key, path in self.paths.items()}
         output = found.get("response_path", text)
-        reply = self.with_extras(Reply(output=None if output is MISSING or output is None else as_text(output)), found)
+        reply = self.with_extras(
+            replace(known, output=None if output is MISSING or output is None else as_text(output)), found
+        )
         for key, value in found.items():
             # A wildcard over an empty list is an empty list: no tool was called, or nothing retrieved.
             if value is MISSING and not (

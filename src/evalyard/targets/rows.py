@@ -7,6 +7,7 @@ from typing import Any
 
 from evalyard.database import as_written, first_column
 from evalyard.datasets.snapshot import ROLES, Snapshot
+from evalyard.datasets.turns import Turn, read_turns
 from evalyard.formats.text import find_name
 from evalyard.scoring.columns import whole_raw
 from evalyard.targets.base import Job
@@ -14,7 +15,7 @@ from evalyard.targets.upstream import Link
 from evalyard.transport.templates import RenderError
 
 BATCH_ROWS = 256
-BUILT_IN = ("id", "row", "repeat")
+BUILT_IN = ("id", "row", "repeat", "sessionId", "history", "turn")
 
 
 @dataclass
@@ -26,6 +27,9 @@ class Row:
     # `id`, `input`, `expected` and `context`, where the dataset has them.
     roles: dict[str, Any]
     upstream: dict[str, Any] = field(default_factory=dict)
+    turns: list[Turn] = field(default_factory=list)
+    # What the conversation adds for the turn in hand.
+    given: dict[str, Any] = field(default_factory=dict)
     # Why it cannot be asked: an upstream failed on it, or gave a reply without the wanted path.
     skipped: str | None = None
     error: str | None = None
@@ -33,6 +37,9 @@ class Row:
     def lookup(self, name: str) -> Any:
         if name in self.upstream:
             return self.upstream[name]
+        # A dataset's own `history` or `turn` is meant, unless the row is a conversation.
+        if name in self.given and (self.turns or name == "sessionId" or name not in self.columns):
+            return self.given[name]
         if name in ROLES and name in self.roles:
             return self.roles[name]
         if name in self.columns:
@@ -57,7 +64,9 @@ def read_rows(
         outputs = job.draft.folder.outputs(target)
         # Repeat n follows the upstream's nth trial, however that is numbered.
         trials = first_column(job.con, f"SELECT DISTINCT repeat FROM {outputs} ORDER BY 1")
-        replies = f"(SELECT row_id, repeat, status, error, output, {whole_raw(target).text} AS raw FROM {outputs} o)"
+        replies = (
+            f"(SELECT row_id, repeat, status, error, output, chunks, {whole_raw(target).text} AS raw FROM {outputs} o)"
+        )
         joins.append(
             f"LEFT JOIN {replies} u{at} ON u{at}.row_id = c.row_id "
             f"AND u{at}.repeat = {trials}[c.repeat % {len(trials)} + 1]"
@@ -77,10 +86,10 @@ def read_rows(
                         cause = restore(reply.get("error") or "it has no row with this id")
                         row.skipped = row.skipped or f'upstream "{link.target_id}" gave no output: {cause}'
                         continue
-                    is_prompt = job.upstreams[link.target_id].type == "prompt"
+                    is_text = job.upstreams[link.target_id].type == "prompt" or reply["chunks"] is not None
                     try:
                         row.upstream[variable] = link.value(
-                            reply["raw"] and restore(reply["raw"]), restore(reply["output"]), is_prompt
+                            reply["raw"] and restore(reply["raw"]), restore(reply["output"]), is_text
                         )
                     except RenderError as error:
                         row.error = str(error)
@@ -101,4 +110,11 @@ def _row(case: dict[str, Any], job: Job) -> Row:
         own = dataset.role_of(name) or find_name(name, columns) or name
         columns[own] = value
         roles |= {role: value for role in roles if dataset.role_of(role) == own}
-    return Row(case["row_id"], case["repeat"], columns, roles)
+    scripted = dataset.info.turns_column and not (job.probe and "input" in job.probe.values)
+    return Row(
+        case["row_id"],
+        case["repeat"],
+        columns,
+        roles,
+        turns=read_turns(columns[dataset.info.turns_column or ""]) if scripted else [],
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from evalyard.errors import InputError, Where, choices
 from evalyard.formats.paths import MISSING, JsonPath
-from evalyard.transport.messages import parse_json
+from evalyard.formats.values import parse_json
 from evalyard.transport.templates import RenderError
 
 
@@ -29,20 +29,20 @@ class Link:
         except ValueError as error:
             raise InputError(f'depends_on: "{rest}" {error}.', where) from None
 
-    def value(self, raw: str | None, output: str, is_prompt: bool) -> Any:
-        # A model's reply is its text; the provider's envelope is reached only by a path.
+    def value(self, raw: str | None, output: str, is_text: bool) -> Any:
+        # A model's or a stream's reply is its text; the envelope or last frame is reached only by a path.
         said = parsed if isinstance(parsed := parse_json(output), dict | list) else output
         whole = said if raw is None else parse_json(raw)
         if self.path is None:
-            return said if is_prompt else whole
+            return said if is_text else whole
         for document in (
-            *[said] * is_prompt,
-            {"output": output} if is_prompt else None,
+            *[said] * is_text,
+            {"output": output} if is_text else None,
             whole,
             said,
             {"output": output},
         ):
             if (found := self.path.find(document)) is not MISSING:
                 return found
-        shown = said if is_prompt and not isinstance(said, str) else whole
+        shown = said if is_text and not isinstance(said, str) else whole
         raise RenderError(f'in the reply of "{self.target_id}", {self.path.not_found(shown)}', None)

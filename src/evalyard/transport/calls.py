@@ -4,6 +4,7 @@ import ssl
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from evalyard.control import Control
@@ -27,6 +28,7 @@ class Calls:
     environment: Environment
     concurrency: int
     budget: Budget
+    tokens_folder: Path
     _shared: dict[Hashable, Any] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 

@@ -3,15 +3,17 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Generic, TypeVar
 
+from evalyard.records import Reply
 from evalyard.transport.failures import CallFailed
 from evalyard.transport.limits import Limiter
 from evalyard.transport.messages import HttpRequest, HttpResponse
-from evalyard.transport.network import Network, Route, read
+from evalyard.transport.network import Network, Response, Route, read
 
 T = TypeVar("T")
 
@@ -28,6 +30,13 @@ class Policy:
     delay_s: float = DEFAULT_RETRY_DELAY_S
     # Whether a request that may have arrived can be sent again. An app may have side effects.
     repeatable: bool = False
+    # The key that set `timeout_ms`, for its error to name.
+    timer: str = "timeout_ms"
+
+    def for_turn(self, turn_timeout_ms: float | None, timeout_ms: float | None, default: float) -> "Policy":
+        """For a stream, where either key may bound the whole turn."""
+        named = "timeout_ms" if timeout_ms and not turn_timeout_ms else "turn_timeout_ms"
+        return replace(self, timeout_ms=turn_timeout_ms or timeout_ms or default, timer=named)
 
     def wait_before_retry(self, failure: CallFailed, attempts: int) -> float | None:
         worth_it = failure.cause in ("rate_limit", "unreachable")
@@ -40,15 +49,61 @@ class Policy:
         return min(self.delay_s * 2.0 ** (attempts - 1), max(self.delay_s, 30)) * random.uniform(1, 1.25)
 
 
-@dataclass
-class Step:
-    """One request, as `evalyard test` shows it."""
+@dataclass(frozen=True)
+class Phase:
+    """A finished part of an attempt, as `evalyard test` shows it."""
 
     name: str
+    status: int | None
+    elapsed_ms: float
+    failed: bool = False
+
+
+@dataclass
+class Step:
+    """One attempt, and the phase that it is in."""
+
+    name: str
+    # The target's own time runs from `started` to `ended`.
+    started: float = field(default_factory=time.perf_counter)
+    ended: float | None = None
     status: int | None = None
-    elapsed_ms: float | None = None
     failure: CallFailed | None = None
-    response: HttpResponse | None = None
+    phases: list[Phase] = field(default_factory=list)
+    # What has arrived so far, for a failure to keep and a timeout to explain.
+    partial: Callable[[], Reply] | None = None
+    hint: str = ""
+    received: bytes = b""
+    _phase_started: float = field(default_factory=time.perf_counter)
+
+    def next(self, name: str) -> None:
+        now = time.perf_counter()
+        self.phases.append(Phase(self.name, self.status, (now - self._phase_started) * 1000, self.failure is not None))
+        self.name, self.status, self._phase_started = name, None, now
+
+    @contextmanager
+    def aside(self, name: str) -> Iterator[None]:
+        """A phase before the present one."""
+        present, self.name = self.name, name
+        yield
+        self.next(present)
+
+
+class Auth:
+    """Puts credentials on a request. This one has none."""
+
+    def check(self) -> None:
+        """Raise if it is known not to work."""
+
+    async def apply(self, request: HttpRequest, step: Step) -> HttpRequest:
+        return request
+
+    def refused(self, request: HttpRequest) -> bool:
+        """Take note of a 401, and say whether other credentials can be had."""
+        return False
+
+    def masked(self, request: HttpRequest) -> HttpRequest:
+        return request
 
 
 @dataclass
@@ -68,37 +123,56 @@ class Exchange:
     route: Route
     policy: Policy
     limiters: Sequence[Limiter] = ()
+    auth: Auth = field(default_factory=Auth)
+
+    @asynccontextmanager
+    async def open(self, request: HttpRequest, step: Step) -> AsyncIterator[Response]:
+        """Authenticate and send. After a 401, a token is renewed and the request sent again, once."""
+        async with AsyncExitStack() as stack:
+            for may_renew in (True, False):
+                before = time.perf_counter()
+                signed = await self.auth.apply(request, step)
+                step.started += time.perf_counter() - before
+                try:
+                    response = await stack.enter_async_context(self.network.open(signed, self.route))
+                    break
+                except CallFailed as failure:
+                    if not (may_renew and failure.status == 401 and self.auth.refused(signed)):
+                        raise
+                    step.status, step.started = 401, time.perf_counter()
+                    step.next(step.name)
+            step.status = response.status
+            yield response
+
+    async def send(self, request: HttpRequest, step: Step) -> HttpResponse:
+        async with self.open(request, step) as response:
+            whole = await read(response)
+        step.received = whole.body
+        return whole
 
     async def fetch(self, request: HttpRequest, name: str = "send") -> Outcome[HttpResponse]:
-        async def attempt(step: Step) -> HttpResponse:
-            async with self.network.open(request, self.route) as response:
-                step.status = response.status
-                step.response = await read(response)
-                return step.response
-
-        return await self.call(attempt, name)
+        return await self.call(partial(self.send, request), name)
 
     async def call(self, attempt: Callable[[Step], Awaitable[T]], name: str) -> Outcome[T]:
         outcome: Outcome[T] = Outcome()
         while True:
-            step = Step(name)
             async with AsyncExitStack() as turn:
                 for limiter in self.limiters:
                     await turn.enter_async_context(limiter)
-                started = time.perf_counter()
+                step = Step(name)
                 try:
                     async with asyncio.timeout(self.policy.timeout_ms / 1000):
                         outcome.value = await attempt(step)
                 except TimeoutError:
-                    step.failure = CallFailed(
-                        "timeout", f"timeout: no whole reply within timeout_ms ({self.policy.timeout_ms:g})"
-                    )
+                    message = f"timeout: no whole reply within {self.policy.timer} ({self.policy.timeout_ms:g})"
+                    step.failure = CallFailed("timeout", f"{message}; {step.hint}" if step.hint else message)
                 except CallFailed as failure:
                     step.failure, step.status = failure, failure.status or step.status
-                step.elapsed_ms = (time.perf_counter() - started) * 1000
+                elapsed_ms = ((step.ended or time.perf_counter()) - step.started) * 1000
+                step.next(step.name)
             outcome.steps.append(step)
             outcome.attempts += 1
-            outcome.failure, outcome.elapsed_ms = step.failure, step.elapsed_ms
+            outcome.failure, outcome.elapsed_ms = step.failure, elapsed_ms
             wait = self.policy.wait_before_retry(step.failure, outcome.attempts) if step.failure else None
             if step.failure is None or wait is None:
                 return outcome

@@ -38,7 +38,7 @@ FIXES: dict[Cause, str] = {
     "not_found": "Check the endpoint, the method, the base URL and any model name.",
     "rejected": "The server did not accept the body. Compare it, and its format, with what the server expects.",
     "server": "See the server's log. If calls are safe to repeat, set retry_count.",
-    "reply": "Set response_path to the path that holds the answer.",
+    "reply": "Make response_path, or the stream block, fit what the server sends.",
 }
 
 
@@ -73,6 +73,11 @@ def for_status(status: int, headers: Mapping[str, str], body: str) -> CallFailed
         retry_after=_retry_after(headers),
         should_retry={"true": True, "false": False}.get(headers.get("x-should-retry", "")),
     )
+
+
+def for_stream_error(message: str) -> CallFailed:
+    """An error that follows a status of 200."""
+    return CallFailed("quota" if _EMPTY_QUOTA.search(message) else "server", f"the stream reports an error: {message}")
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,15 +1,12 @@
 """Requests and responses as plain records."""
 
 import codecs
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from evalyard.formats.paths import MISSING
 from evalyard.formats.text import well_formed
-
-MAX_JSON_DEPTH = 200
+from evalyard.formats.values import parse_json
 
 
 @dataclass(frozen=True)
@@ -19,6 +16,10 @@ class HttpRequest:
     url: str
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | None = None
+
+    def with_header(self, name: str, value: str) -> "HttpRequest":
+        others = {key: each for key, each in self.headers.items() if key.lower() != name.lower()}
+        return replace(self, headers=others | {name: value})
 
     def has_header(self, name: str) -> bool:
         return name.lower() in map(str.lower, self.headers)
@@ -47,22 +48,3 @@ def codec_for(charset: str | None) -> str:
         return codecs.lookup(charset or "utf-8").name
     except (LookupError, ValueError):
         return "utf-8"
-
-
-def parse_json(text: str) -> Any:
-    """The value, or MISSING if the text is not JSON or is nested past the limit."""
-    try:
-        value = json.loads(text, parse_constant=lambda _: None)
-    except (ValueError, RecursionError):
-        return MISSING
-    level = [value] if text.count("[") + text.count("{") > MAX_JSON_DEPTH else []
-    for _ in range(MAX_JSON_DEPTH):
-        if not level:
-            return value
-        level = [
-            item
-            for each in level
-            if isinstance(each, list | dict)
-            for item in (each.values() if isinstance(each, dict) else each)
-        ]
-    return MISSING

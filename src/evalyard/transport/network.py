@@ -7,7 +7,7 @@ import asyncio
 import os
 import ssl
 import threading
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -26,6 +26,7 @@ from evalyard.transport.failures import CallFailed, for_status
 from evalyard.transport.messages import HttpRequest, HttpResponse
 
 T = TypeVar("T")
+Response = aiohttp.ClientResponse
 
 MAX_REPLY_BYTES = 16 * 2**20
 MAX_REDIRECTS = 5
@@ -57,6 +58,8 @@ class Network:
         self._thread = threading.Thread(target=self._loop.run_forever, name="evalyard-network", daemon=True)
         self._thread.start()
         self._session: aiohttp.ClientSession | None = None
+        # What else lives on the loop, and must end before it.
+        self.closers: list[Callable[[], Coroutine[Any, Any, None]]] = []
         self._proxy_for = lru_cache(256)(_environment_proxy)
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
@@ -79,16 +82,14 @@ class Network:
             raise
 
     def close(self) -> None:
-        if self._session:
-            asyncio.run_coroutine_threadsafe(self._session.close(), self._loop).result()
+        for close in self.closers:
+            asyncio.run_coroutine_threadsafe(close(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
     @asynccontextmanager
-    async def open(
-        self, request: HttpRequest, route: Route, anywhere: bool = False
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def open(self, request: HttpRequest, route: Route, anywhere: bool = False) -> AsyncIterator[Response]:
         """Send a request and yield its successful response. Only `anywhere` lets a redirect leave the origin."""
         with _as_failure(request):
             for hop in range(MAX_REDIRECTS + 1):
@@ -109,7 +110,7 @@ class Network:
                     return
             raise CallFailed("not_found", f"more than {MAX_REDIRECTS} redirects")
 
-    async def _send(self, request: HttpRequest, route: Route) -> aiohttp.ClientResponse:
+    async def _send(self, request: HttpRequest, route: Route) -> Response:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S),
@@ -119,6 +120,7 @@ class Network:
                 skip_auto_headers=["Content-Type"],
                 max_field_size=2**16,
             )
+            self.closers.append(self._session.close)
             # aiohttp would send a PUT, DELETE or GET again by itself, uncounted, when a connection drops.
             self._session._retry_connection = False
         url = URL(request.url, encoded=True)
@@ -133,7 +135,7 @@ class Network:
         )
 
 
-async def chunks(response: aiohttp.ClientResponse, most: int = MAX_REPLY_BYTES) -> AsyncIterator[bytes]:
+async def chunks(response: Response, most: int = MAX_REPLY_BYTES) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in response.content.iter_any():
         size += len(chunk)
@@ -142,7 +144,7 @@ async def chunks(response: aiohttp.ClientResponse, most: int = MAX_REPLY_BYTES) 
         yield chunk
 
 
-async def read(response: aiohttp.ClientResponse, most: int = MAX_REPLY_BYTES) -> HttpResponse:
+async def read(response: Response, most: int = MAX_REPLY_BYTES) -> HttpResponse:
     body = b"".join([chunk async for chunk in chunks(response, most)])
     return HttpResponse(
         response.status, {name.lower(): value for name, value in response.headers.items()}, body, response.charset
@@ -155,7 +157,7 @@ def _environment_proxy(scheme: str, host: str) -> str | None:
     return proxy if not proxy or "://" in proxy else f"http://{proxy}"
 
 
-def _redirected(request: HttpRequest, response: aiohttp.ClientResponse, anywhere: bool) -> HttpRequest:
+def _redirected(request: HttpRequest, response: Response, anywhere: bool) -> HttpRequest:
     here = URL(request.url, encoded=True)
     there = here.join(URL(response.headers["location"], encoded=True))
     same_origin = (there.scheme, there.host, there.port) == (here.scheme, here.host, here.port)

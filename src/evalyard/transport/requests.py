@@ -9,7 +9,7 @@ from urllib3 import encode_multipart_formdata
 
 from evalyard.errors import InputError, Where
 from evalyard.formats.values import as_text, to_json
-from evalyard.suite.live import RequestSpec
+from evalyard.suite.requests import RequestSpec
 from evalyard.suite.section import Section
 from evalyard.transport.attachments import Attachment
 from evalyard.transport.messages import HttpRequest
@@ -23,10 +23,17 @@ _CONTENT_TYPES = {
 
 
 class RequestTemplate:
-    def __init__(self, spec: RequestSpec) -> None:
+    def __init__(self, spec: RequestSpec, parent: RequestSpec | None = None) -> None:
+        """A step of a `parent` has that one's headers too, but for its content type."""
         self.method, self.format = spec.method, spec.request.format
         self.endpoint = Template(spec.endpoint.strip(), spec.at("endpoint"))
-        self.headers = header_templates(spec, spec.headers)
+        own = {"content-type", *map(str.lower, spec.headers)}
+        inherited = (
+            header_templates(parent, {name: value for name, value in parent.headers.items() if name.lower() not in own})
+            if parent
+            else {}
+        )
+        self.headers = inherited | header_templates(spec, spec.headers)
         self._params = TreeTemplate(spec.params, spec.at("params"))
         body, where = spec.request.body, spec.request.at("body")
         if spec.request.fields or self.format == "multipart":
@@ -55,7 +62,12 @@ class RequestTemplate:
         )
         if query := _form(self._params.value(variables)):
             url += ("&" if "?" in url else "?") + urlencode(query, quote_via=quote)
-        headers = {name: template.header(variables) for name, template in self.headers.items()}
+        # A header that is only a session id is left out until there is one.
+        headers = {
+            name: value
+            for name, template in self.headers.items()
+            if (value := template.header(variables)) or "sessionId" not in template.names
+        }
         body, content_type = self._body(variables, row, files)
         if self.format == "multipart":
             # A type written by hand would lack the boundary.

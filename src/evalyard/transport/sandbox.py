@@ -33,6 +33,15 @@ class Null(StrictUndefined):
     __hash__ = None  # type: ignore[assignment]
 
 
+class NotYet(Null):
+    """A session id that the agent has not issued yet: null in JSON, and nothing in text."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:  # type: ignore[override]
+        return ""
+
+
 class _Unknown:
     """Stands for an upstream's reply while templates are checked. Any key of it is unknown too."""
 

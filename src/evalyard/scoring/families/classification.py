@@ -10,9 +10,8 @@ from evalyard.database import first_column
 from evalyard.errors import InputError, Unscorable, choices
 from evalyard.formats.paths import MISSING, JsonPath
 from evalyard.formats.values import as_text
-from evalyard.scoring.batch import Floats
+from evalyard.scoring.batch import Floats, answers_sql
 from evalyard.scoring.bench import Bench
-from evalyard.scoring.columns import answers_sql
 from evalyard.scoring.extract import json_values
 from evalyard.scoring.metric import SHARE, Against, Scale
 from evalyard.scoring.words import as_label

@@ -1,0 +1,1 @@
+"""Credentials for requests: fixed ones, fetched tokens, and signing in."""

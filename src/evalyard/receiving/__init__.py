@@ -1,0 +1,1 @@
+"""Replies that come to us: callbacks and traces."""

@@ -1,0 +1,89 @@
+"""What an HTTP target takes from a row beyond its templates: the default body, and files."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from evalyard.errors import InputError, choices
+from evalyard.formats.text import find_name, folded
+from evalyard.records import DatasetInfo
+from evalyard.suite.live import HttpSpec
+from evalyard.targets.base import Job
+from evalyard.targets.rows import Row, read_rows, row_names
+from evalyard.transport.attachments import Attachment, Attachments
+from evalyard.transport.exchange import Exchange
+from evalyard.transport.failures import CallFailed
+from evalyard.transport.sandbox import plain
+from evalyard.transport.settings import Settings
+
+_FOR_SCORING = re.compile(
+    r"(expected|gold|golden|ground_truth|reference|relevant|assert|assertion|label|rubric|ideal)s?(_.*)?"
+    r"|answers?|.*_(labels?|expected)|correct_answers?"
+)
+_ASKED = ("input", "question", "query", "prompt", "messages", "text", "reference_id", "reference_number")
+
+
+class DefaultBody:
+    """With no body the row itself is sent, but never what would give the answer away."""
+
+    def __init__(self, info: DatasetInfo, scored: Collection[str]) -> None:
+        self._info, self._scored = info, set(map(folded, scored))
+        self.columns = [name for name in info.columns if self._is_sent(name)]
+
+    def of(self, row: Row) -> dict[str, Any]:
+        body: dict[str, Any] = {name: row.columns[name] for name in self.columns} | plain(row.upstream)
+        if row.turns:
+            body |= {name: value for name, value in row.given.items() if name != "turn" and self._is_sent(name)}
+        return body
+
+    def _is_sent(self, name: str) -> bool:
+        info = self._info
+        if name in (info.expected_column, info.context_column, info.turns_column):
+            return False
+        asked = name in (info.id_column, info.input_column) or folded(name) in _ASKED
+        return asked or not (folded(name) in self._scored or _FOR_SCORING.fullmatch(folded(name)))
+
+
+class RowFiles:
+    def __init__(self, spec: HttpSpec, job: Job, settings: Settings) -> None:
+        self.columns = {field: column.strip("{} ") for field, column in spec.request.files.items()}
+        for field, column in self.columns.items():
+            if column not in spec.depends_on and not find_name(column, row_names(job.dataset)):
+                remedy = choices(column, "Columns", row_names(job.dataset))
+                raise InputError(
+                    f'"{column}" is not a column of file references.\n{remedy}', spec.request.at("files", field)
+                )
+        roots = spec.request.file_root
+        folders = [settings.file(root, spec.request.at("file_root")) for root in roots if not root.startswith("s3://")]
+        bucket = next((root for root in roots if root.startswith("s3://")), None)
+        self._attachments = Attachments([Path(job.dataset.info.source).parent, *folders], bucket)
+        if self.columns and (failure := self._none_usable(job)):
+            raise InputError(f'target "{spec.id}": {failure}.', spec.request.at("files"))
+
+    async def load(self, row: Row, downloads: Exchange) -> list[tuple[str, Attachment]]:
+        return [(field, await self._attachments.load(name, downloads)) for field, name in self._references(row)]
+
+    def stand_ins(self, row: Row) -> list[tuple[str, Attachment]]:
+        return [(field, Attachment(str(name), b"(the file's bytes)", "")) for field, name in self._references(row)]
+
+    def _references(self, row: Row) -> list[tuple[str, Any]]:
+        """A cell may name several files, or none."""
+        cells = {field: row.lookup(column) for field, column in self.columns.items()}
+        return [
+            (field, name)
+            for field, cell in cells.items()
+            for name in (cell if isinstance(cell, list) else [cell])
+            if name
+        ]
+
+    def _none_usable(self, job: Job) -> CallFailed | None:
+        """A bad reference costs its row. If all are bad, it is the suite that is wrong."""
+        failure, found = None, False
+        for rows in read_rows(job, {}, 1):
+            for name in (name for row in rows for _, name in self._references(row) if not found):
+                try:
+                    found = bool(self._attachments.locate(name))
+                except CallFailed as error:
+                    failure = failure or error
+        return None if found else failure
