@@ -5,6 +5,8 @@ from prefect import State, flow
 
 from evalyard.engine.quick import quick_request
 from evalyard.orchestration.flow import final_state, run_in_flow
+from evalyard.records import RunResult
+from tasks.publish import publish_report
 
 
 @flow
@@ -24,6 +26,9 @@ def compare(
         extract: A regular expression whose group holds the answer. Leave empty to score the whole output.
         output_path: The field that holds the output, if it is not obvious.
     """
-    return final_state(
-        run_in_flow(quick_request(Path(dataset), output_files, [metric], extract=extract, output_path=output_path))
+    outcome = run_in_flow(
+        quick_request(Path(dataset), output_files, [metric], extract=extract, output_path=output_path)
     )
+    if isinstance(outcome, RunResult):
+        publish_report(outcome.run.run_id, return_state=True)
+    return final_state(outcome)

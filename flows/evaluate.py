@@ -5,6 +5,8 @@ from prefect import State, flow
 
 from evalyard.engine.request import Request
 from evalyard.orchestration.flow import final_state, run_in_flow
+from evalyard.records import RunResult
+from tasks.publish import publish_report
 
 
 @flow
@@ -37,4 +39,7 @@ def evaluate(
         limit=limit or None,
         tag=tag or None,
     )
-    return final_state(run_in_flow(request))
+    outcome = run_in_flow(request)
+    if isinstance(outcome, RunResult):
+        publish_report(outcome.run.run_id, return_state=True)
+    return final_state(outcome)

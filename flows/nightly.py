@@ -5,7 +5,9 @@ from prefect import State, flow
 
 from evalyard.engine.request import Request
 from evalyard.orchestration.flow import final_state, run_in_flow
+from evalyard.records import RunResult
 from tasks.notify import notify
+from tasks.publish import publish_report
 
 
 @flow
@@ -27,4 +29,6 @@ def nightly(
     state = final_state(outcome)
     if state.name == "GateFailed" or (state.is_failed() and notify_without_verdict):
         notify(notification_block, f"{Path(suite).stem}: {state.name}", state.message or "", return_state=True)
+    if isinstance(outcome, RunResult):
+        publish_report(outcome.run.run_id, return_state=True)
     return state

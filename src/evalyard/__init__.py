@@ -4,24 +4,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evalyard.api import Results, arun, compare, load, run, sql
     from evalyard.errors import EvalyardError, NotApplicable
     from evalyard.scoring.functions import metric
     from evalyard.scoring.metric import Scored
     from evalyard.tracing import traced
 
-__all__ = ["EvalyardError", "NotApplicable", "Scored", "metric", "traced"]
+__all__ = [
+    "EvalyardError",
+    "NotApplicable",
+    "Results",
+    "Scored",
+    "arun",
+    "compare",
+    "load",
+    "metric",
+    "run",
+    "sql",
+    "traced",
+]
 
 # Resolved on first use, so that `evalyard --help` loads neither Arrow nor DuckDB.
 _MODULES = {
     "EvalyardError": "errors",
     "NotApplicable": "errors",
-    "traced": "tracing",
     "Scored": "scoring.metric",
     "metric": "scoring.functions",
+    "traced": "tracing",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module 'evalyard' has no attribute {name!r}")
-    return getattr(import_module(f"evalyard.{_MODULES[name]}"), name)
+    return getattr(import_module(f"evalyard.{_MODULES.get(name, 'api')}"), name)

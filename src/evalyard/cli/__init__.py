@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from evalyard.cli import history, keeping, running
+from evalyard.cli import files, history, keeping, running, workbench
 from evalyard.cli.signals import control, exit_on_signals
 from evalyard.errors import EvalyardError
 
@@ -19,10 +19,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
+    files.init,
     running.run,
+    running.score,
     running.validate,
-    running.test,
-    running.login,
+    workbench.test,
+    workbench.login,
     running.resume,
     running.rescore,
     history.runs,
@@ -30,7 +32,11 @@ for command in (
     history.compare,
     history.agreement,
     history.sql,
+    files.report,
+    files.export,
+    files.batch,
     history.metrics,
+    files.schema,
     keeping.tag,
     keeping.prune,
     keeping.views,

@@ -3,6 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -56,6 +57,7 @@ def show(
     row_id: Annotated[str | None, Argument(metavar="[ROW]", help="A row's id.")] = None,
     row: Annotated[str | None, Option(metavar="ID", help="The same as ROW.")] = None,
     markdown: Annotated[bool, Option("--markdown", help="Print the summary as Markdown.")] = False,
+    json: Json = False,
 ) -> None:
     """Print a run's summary, or one row with every target's output.
 
@@ -63,13 +65,16 @@ def show(
     """
     from evalyard.database import connect
     from evalyard.report.markdown import summary_markdown
-    from evalyard.report.rows import print_row
+    from evalyard.report.rows import print_row, row_records
+    from evalyard.report.tables import print_json
     from evalyard.report.terminal import make_console, print_result
 
     folder = open_store().find(run)
     if wanted := row_id or row:
         with connect() as con:
-            print_row(make_console(), con, folder, wanted)
+            print_json(row_records(con, folder, wanted)) if json else print_row(make_console(), con, folder, wanted)
+    elif json:
+        print_json(asdict(folder.result))
     elif markdown:
         print(summary_markdown(folder.result), end="")
     else:
@@ -152,6 +157,10 @@ def sql(
     as_of: Annotated[
         str | None, Option(metavar="WHEN", help="Only runs up to a version, a UTC date or time, or a run.")
     ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write .parquet, .jsonl or .csv.")
+    ] = None,
+    json: Json = False,
 ) -> None:
     """Query all stored runs: runs, targets, cases, outputs, scores, summaries and more.
 
@@ -162,9 +171,11 @@ def sql(
     from evalyard.store import views
 
     with views.query(open_store(), query, as_of) as reader:
-        if reader is None:
+        if output:
+            tables.write_file(reader, output)
+        elif reader is None:
             return
-        if format == "json":
+        elif json or format == "json":
             tables.write_json(tables.as_objects(reader), sys.stdout)
         elif format == "csv":
             tables.write_csv(reader, sys.stdout)

@@ -1,13 +1,14 @@
 """The commands that look after the store, and `serve`."""
 
 from datetime import UTC, datetime, timedelta
+from json import dumps
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from evalyard.cli import signals
-from evalyard.cli.options import Force, RunName, Verbose, open_store
+from evalyard.cli.options import Force, Json, RunName, Verbose, open_store
 from evalyard.errors import InputError, counted
 from evalyard.project import Project
 
@@ -45,6 +46,7 @@ def prune(
         bool, Option("--unfinished", help="Also remove interrupted runs and their journals.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
+    json: Json = False,
 ) -> None:
     """Remove old runs. A tagged run and each suite's newest run always stay.
 
@@ -57,9 +59,8 @@ def prune(
         store.find(f"{suite}@latest")
     removed = [] if keep is None and older_than is None else store.prune(suite, keep or 1, before, dry_run)
     removed += store.prune_drafts(suite, before, dry_run) if unfinished else []
-    for run_id in removed:
-        print(run_id)
-    print(f"{'Would remove' if dry_run else 'Removed'} {counted(len(removed), 'run')}.")
+    told = [*removed, f"{'Would remove' if dry_run else 'Removed'} {counted(len(removed), 'run')}."]
+    print(dumps([{"run_id": run_id} for run_id in removed]) if json else "\n".join(told))
 
 
 def views(file: Annotated[Path, Argument(help="The DuckDB file to write.")]) -> None:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -15,6 +16,7 @@ from evalyard.cli.options import (
     Environment,
     Force,
     Hosts,
+    Json,
     Junit,
     Markdown,
     MaxCost,
@@ -48,6 +50,7 @@ def run(
     force: Force = False,
     junit: Junit = None,
     markdown: Markdown = None,
+    json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Run a suite, store it and print the summary.
@@ -65,7 +68,36 @@ def run(
         tag=tag,
         force=force,
     )
-    _execute(_planner(request), direct, verbose, junit, markdown)
+    _execute(planner_for(request), direct, verbose, junit, markdown, json)
+
+
+def score(
+    dataset: Annotated[Path, Argument(metavar="DATASET", help="With the columns id and expected.")],
+    outputs: Annotated[list[str], Argument(metavar="[NAME=]FILE...", help="Saved outputs or batch results.")],
+    metric: Annotated[
+        list[str], Option("--metric", "-m", metavar="NAME", help="A name, or a block in braces; repeatable.")
+    ],
+    extract: Annotated[str | None, Option(metavar="REGEX", help="Score only its group.")] = None,
+    output_path: Annotated[str | None, Option(metavar="PATH", help="The field that holds the output.")] = None,
+    write_suite: Annotated[Path | None, Option(metavar="FILE", help="Keep the suite that was used.")] = None,
+    direct: Direct = False,
+    json: Json = False,
+) -> None:
+    """Score and compare files of outputs, with no suite file.
+
+    Example: evalyard score questions.csv gpt.jsonl claude.jsonl --metric exact_match
+    """
+    from evalyard.engine.quick import quick_request, quick_suite
+
+    request = quick_request(dataset, outputs, metric, extract=extract, output_path=output_path)
+    if write_suite:
+        write_suite.parent.mkdir(parents=True, exist_ok=True)
+        text = quick_suite(dataset, outputs, metric, write_suite.parent, extract, output_path)
+        if write_suite.exists() and write_suite.read_bytes() != text.encode():
+            raise InputError(f"{write_suite} exists and holds something else. Name another file.")
+        write_suite.write_bytes(text.encode())
+        request = Request(suite=write_suite)
+    _execute(planner_for(request), direct, False, None, None, json)
 
 
 def rescore(
@@ -78,6 +110,7 @@ def rescore(
     force: Force = False,
     junit: Junit = None,
     markdown: Markdown = None,
+    json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Score a run's stored outputs with a suite's metrics, as a new run.
@@ -85,11 +118,12 @@ def rescore(
     Example: evalyard rescore latest data/suites/demo.yaml
     """
     _execute(
-        _planner(Request(suite=suite, targets=target or [], dataset=dataset, rescore=run, tag=tag, force=force)),
+        planner_for(Request(suite=suite, targets=target or [], dataset=dataset, rescore=run, tag=tag, force=force)),
         direct,
         verbose,
         junit,
         markdown,
+        json,
     )
 
 
@@ -102,6 +136,7 @@ def resume(
     max_cost: MaxCost = None,
     junit: Junit = None,
     markdown: Markdown = None,
+    json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Go on with a run. Finished rows are not sent again.
@@ -114,7 +149,7 @@ def resume(
 
         return plan_resume(run, errors, max_cost, Project.find(), blocks)
 
-    _execute(plan, direct, verbose, junit, markdown)
+    _execute(plan, direct, verbose, junit, markdown, json)
 
 
 def validate(
@@ -124,6 +159,7 @@ def validate(
     dataset: Dataset = None,
     host: Hosts = None,
     env: Environment = None,
+    json: Json = False,
 ) -> None:
     """Check a suite, its files and its secrets. No target is called and nothing is stored.
 
@@ -132,108 +168,19 @@ def validate(
     from evalyard.engine.walk import check_plan
 
     request = Request(suite=suite, targets=target or [], dataset=dataset, hosts=host or [], environment=env)
-    with _session(direct) as session:
-        plan = _planner(request)(session.read_secret if session else None)
+    with open_session(direct) as session:
+        plan = planner_for(request)(session.read_secret if session else None)
         datasets = check_plan(plan, control)
     metrics = {scorer.name for planned in plan.targets for scorer in planned.scorers}
     counts = {"target": len(plan.targets), "metric": len(metrics), "row": sum(each.n_rows for each in datasets)}
-    print(f"{shown(request.suite)} is valid: {', '.join(counted(n, noun) for noun, n in counts.items())}.")
+    if json:
+        from evalyard.report.tables import print_json
+
+        return print_json({f"{noun}s": n for noun, n in counts.items()})
+    return print(f"{shown(request.suite)} is valid: {', '.join(counted(n, noun) for noun, n in counts.items())}.")
 
 
-def test(
-    suite: SuiteFile,
-    target: Annotated[str, Argument(metavar="TARGET", help="The target's id.")],
-    row: Annotated[str | None, Option(metavar="ID", help="The row to send. Default: the first.")] = None,
-    input: Annotated[str | None, Option(metavar="TEXT", help="Send this input in place of the row's.")] = None,
-    set: Annotated[list[str] | None, Option(metavar="COLUMN=TEXT", help="Replace another column; repeatable.")] = None,
-    reply: Annotated[Path | None, Option(metavar="FILE", help="Read this saved reply, and call nothing.")] = None,
-    frames: Annotated[bool, Option("--frames", help="Show the reply as it came.")] = False,
-    save: Annotated[Path | None, Option(metavar="FILE", help="Save the reply as it came, for --reply.")] = None,
-    propose: Annotated[bool, Option("--propose", help="Propose the keys that would read the reply.")] = False,
-    host: Hosts = None,
-    env: Environment = None,
-    direct: Direct = False,
-) -> None:
-    """Send one row to a target and show each step. Nothing is stored.
-
-    Example: evalyard test data/suites/rag.yaml generator --input "Can I return a tent?"
-    """
-    from evalyard.engine.probe import probed
-    from evalyard.formats.text import read_text
-    from evalyard.report.probe import probe_lines, received_by
-    from evalyard.report.terminal import make_console, say
-    from evalyard.targets.answers import Probe
-
-    if not all("=" in each for each in set or ()):
-        raise InputError("--set takes COLUMN=TEXT.")
-    values = {name: text for name, _, text in (each.partition("=") for each in set or ())}
-    probe = Probe(
-        row, values | ({} if input is None else {"input": input}), read_text(reply).encode() if reply else None
-    )
-    request = Request(suite=suite, targets=[target], hosts=host or [], environment=env)
-    with (
-        _session(direct) as session,
-        probed(request, probe, Project.find(), control, session.read_secret if session else None) as (plan, folder),
-    ):
-        lines, answered = (
-            list(probe_lines(probe, folder, plan.vault.redactor, frames, propose)),
-            folder.target(target).n_ok,
-        )
-    if save:
-        save.write_bytes(received_by(probe, target, plan.vault.redactor))
-    console = make_console()
-    for text, indent, style in lines[:-1]:
-        say(console, text, style, indent)
-    raise typer.Exit(0 if answered else 2)
-
-
-def login(
-    suite: SuiteFile,
-    target: Annotated[
-        str | None, Argument(metavar="[TARGET]", help="One target or connector. Default: all that sign in.")
-    ] = None,
-    status: Annotated[bool, Option("--status", help="Only show the state.")] = False,
-    revoke: Annotated[bool, Option("--revoke", help="Sign out, and revoke the tokens.")] = False,
-    browser: Annotated[bool, Option(help="Open the address, or only print it.")] = True,
-    env: Environment = None,
-    direct: Direct = False,
-) -> None:
-    """Sign in through the browser, for auth of type authorization_code.
-
-    Example: evalyard login suite.yaml --status
-    """
-    import webbrowser
-
-    from evalyard.auth.login import sign_in, sign_out
-    from evalyard.engine.signing_in import sign_ins
-
-    def visit(address: str) -> None:
-        print(f"Sign in at: {address}", file=sys.stderr, flush=True)
-        if browser:
-            webbrowser.open(address)
-
-    lines, connected = [], True
-    with _session(direct) as session:
-        plan = _planner(Request(suite=suite, environment=env))(session.read_secret if session else None)
-        with sign_ins(plan, control, target) as found:
-            for name, auth in found.items():
-                note = ""
-                if revoke:
-                    note = (
-                        "revoked"
-                        if auth.calls.network.run(sign_out(auth))
-                        else "removed here; no revoke_url was called"
-                    )
-                elif not status and (target or auth.kept.state()[0] != "connected"):
-                    auth.calls.network.run(sign_in(auth, visit))
-                state, cause = auth.kept.state()
-                connected &= state == "connected"
-                lines.append(f"{name}: {state}" + (f" ({note or cause})" if note or cause else ""))
-    print("\n".join(lines))
-    raise typer.Exit(0 if connected or revoke else 2)
-
-
-def _planner(request: Request) -> Callable[["BlockReader | None"], "Plan"]:
+def planner_for(request: Request) -> Callable[["BlockReader | None"], "Plan"]:
     def plan(blocks: "BlockReader | None") -> "Plan":
         from evalyard.engine.plan import make_plan
 
@@ -243,7 +190,7 @@ def _planner(request: Request) -> Callable[["BlockReader | None"], "Plan"]:
 
 
 @contextmanager
-def _session(direct: bool, verbose: bool = False) -> Iterator["Session | None"]:
+def open_session(direct: bool, verbose: bool = False) -> Iterator["Session | None"]:
     # Standard output is for results; a metric's prints go with the logs.
     with redirect_stdout(sys.stderr):
         if direct:
@@ -261,13 +208,14 @@ def _execute(
     verbose: bool,
     junit: Path | None,
     markdown: Path | None,
+    json: bool,
 ) -> NoReturn:
     for file in filter(None, (junit, markdown)):
         # Tried now, so that a bad path is found before the run, and an old run's file cannot pass for this one's.
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(b"")
     refusal = None
-    with _session(direct, verbose) as session:
+    with open_session(direct, verbose) as session:
         if session:
             session.launch()
 
@@ -275,6 +223,7 @@ def _execute(
         from evalyard.engine.walk import NotTagged, run_plan
         from evalyard.report.junit import junit_xml
         from evalyard.report.markdown import summary_markdown
+        from evalyard.report.tables import print_json
         from evalyard.report.terminal import make_console, print_result
 
         with progress_bars(control):
@@ -289,13 +238,13 @@ def _execute(
                     result = run_plan(plan, control).result
             except NotTagged as error:
                 result, refusal = error.result, error
-    print_result(make_console(), result)
+    print_json(asdict(result)) if json else print_result(make_console(), result)
     if junit:
         junit.write_bytes(junit_xml(result))
     if markdown:
         markdown.write_text(summary_markdown(result), encoding="utf-8")
     if refusal:
         raise refusal
-    if plan.request.tag:
+    if plan.request.tag and not json:
         print(f"Tagged {result.run.suite}@{plan.request.tag}.")
     raise typer.Exit(result.exit_code)

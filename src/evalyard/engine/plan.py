@@ -73,6 +73,8 @@ class Plan:
     parent: RunFolder | None
     resuming: Resuming | None = None
     probe: Probe | None = None
+    # Requests are only written down, so connectors need no credentials.
+    keyless: bool = False
     datasets: dict[str, PlannedDataset] = field(default_factory=dict)
     targets: list[PlannedTarget] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

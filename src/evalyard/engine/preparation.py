@@ -72,7 +72,15 @@ def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[
 
 def calls_for(plan: Plan, control: Control) -> Calls:
     budget = Budget(plan.request.max_cost_usd or plan.suite.max_cost_usd)
-    return Calls(plan.vault, control, plan.environment, plan.suite.concurrency, budget, plan.project.store / "tokens")
+    return Calls(
+        plan.vault,
+        control,
+        plan.environment,
+        plan.suite.concurrency,
+        budget,
+        plan.project.store / "tokens",
+        plan.keyless,
+    )
 
 
 @contextmanager

@@ -118,7 +118,8 @@ def run_as_flow(plan: Plan, control: Control) -> RunResult:
     if state and not outcome:
         state.result()
         raise Interrupted(f"Prefect did not run the flow: {state}")
-    if state:
+    # A parent flow goes on, and sends its own events.
+    if state and not FlowRunContext.get():
         with suppress(Exception):
             _wait_until_recorded(
                 state.state_details.flow_run_id, len(outcome[0].targets) if isinstance(outcome[0], RunResult) else 0

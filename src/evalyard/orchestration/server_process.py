@@ -10,6 +10,8 @@ import sys
 import threading
 from typing import Any
 
+from evalyard.project import Project
+
 
 def _exit_with_parent() -> None:
     os.read(0, 1)
@@ -58,7 +60,14 @@ async def _serve(listener: socket.socket, ready: int, full: bool) -> None:
     # The server would fetch these lists from GitHub. With no address it falls back on the copies that it ships.
     collections.KNOWN_VIEWS.update(dict.fromkeys(collections.KNOWN_VIEWS, ""))
     settings.home.mkdir(parents=True, exist_ok=True)
-    app = _own_origin_only(create_app(ephemeral=not full, final=True), listener.getsockname()[1])
+    prefect_app = create_app(ephemeral=not full, final=True)
+    if full:
+        from starlette.routing import Mount
+        from starlette.staticfiles import StaticFiles
+
+        (reports := Project.find().store / "reports").mkdir(parents=True, exist_ok=True)
+        prefect_app.router.routes.insert(0, Mount("/evalyard-reports", StaticFiles(directory=reports)))
+    app = _own_origin_only(prefect_app, listener.getsockname()[1])
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", access_log=False, interface="asgi3"))
     # Two servers that migrate one fresh database at once corrupt it.
     with FileLock(settings.home / "evalyard-start.lock"):

@@ -41,6 +41,7 @@ def serve(project: Project, port: int, control: Control, say: Callable[[str], No
             server.wait_until_ready(control)
             url, ui = server.url, server.url.removesuffix("/api")
             address.write_text(url)
+            os.environ["EVALYARD_REPORTS_URL"] = f"{ui}/evalyard-reports"
             stack.callback(address.unlink, missing_ok=True)
             bypass_proxy(url)
 

@@ -68,6 +68,12 @@ def read_reply(body: Any) -> Reply:
 
 
 BATCH_ID = "custom_id"
+# Requests and bytes in one batch, with room for the list that the lines are sent in.
+BATCH_LIMITS = (100_000, 250_000_000)
+
+
+def batch_request(custom_id: str, body: dict[str, Any], connector: Connector) -> dict[str, Any]:
+    return {BATCH_ID: custom_id, "params": body}
 
 
 def is_batch_line(line: dict[str, Any]) -> bool:

@@ -11,7 +11,9 @@ BASE_URL = ""
 KEY_VARIABLE = "AZURE_OPENAI_API_KEY"
 PRICE_LIST = "azure"
 MAX_TEMPERATURE = 2
+BATCH_LIMITS = (100_000, 200_000_000)
 
+batch_request = openai.batch_request
 read_reply, embedding_request, read_embeddings = openai.read_reply, openai.embedding_request, openai.read_embeddings
 
 

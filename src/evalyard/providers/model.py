@@ -61,6 +61,8 @@ class Model:
     ) -> None:
         self.spec = spec
         name, self.connector = find_connector(spec, connectors)
+        if calls.keyless:
+            self.connector = self.connector.model_copy(update={"api_key": "-", "auth": None, "headers": {}})
         connector, settings = self.connector, Settings(calls.vault)
         self._provider = PROVIDERS[connector.provider]
 

@@ -116,6 +116,13 @@ def _response(body: Any) -> Reply:
 
 
 BATCH_ID = "custom_id"
+# Requests and bytes in one file.
+BATCH_LIMITS = (50_000, 200_000_000)
+
+
+def batch_request(custom_id: str, body: dict[str, Any], connector: Connector) -> dict[str, Any]:
+    url = "/v1/responses" if connector.api == "responses" else "/v1/chat/completions"
+    return {BATCH_ID: custom_id, "method": "POST", "url": url, "body": body}
 
 
 def is_batch_line(line: dict[str, Any]) -> bool:

@@ -15,31 +15,37 @@ from evalyard.report.terminal import say, table
 from evalyard.store.folder import RunFolder
 
 
-def print_row(console: Console, con: Connection, folder: RunFolder, row_id: str) -> None:
-    shown_datasets, where = set(), f"WHERE row_id = {literal(row_id)}"
+def row_records(con: Connection, folder: RunFolder, row_id: str) -> list[dict[str, Any]]:
+    """Each output for a row, with its `case` and its `scores`."""
+    found, where = [], f"WHERE row_id = {literal(row_id)}"
     for target in folder.result.targets:
-        outputs = records(con, f"FROM {folder.outputs(target)} {where} ORDER BY repeat")
-        if outputs and target.dataset_id not in shown_datasets:
-            shown_datasets.add(target.dataset_id)
-            _print_case(console, con, folder, target, row_id)
-        scores = records(con, f"FROM {folder.scores(target)} {where}")
-        for output in outputs:
-            _print_output(console, target, output, [score for score in scores if score["repeat"] == output["repeat"]])
-    if not shown_datasets:
+        dataset, scores = folder.dataset(target), records(con, f"FROM {folder.scores(target)} {where}")
+        for case in records(con, f"FROM {folder.cases(dataset)} {where}"):
+            values = {role: case[role] for role in ("input", "context", "expected")}
+            values |= {
+                name: value
+                for name, value in json.loads(case["fields"]).items()
+                if name not in (dataset.id_column, dataset.expected_column)
+            }
+            found += [
+                output | {"case": values, "scores": [score for score in scores if score["repeat"] == output["repeat"]]}
+                for output in records(con, f"FROM {folder.outputs(target)} {where} ORDER BY repeat")
+            ]
+    if not found:
         ids = first_column(con, f"SELECT row_id FROM {folder.cases(folder.result.datasets[0])} LIMIT 5")
-        raise InputError(f'Run {folder.run.run_id} has no row "{row_id}". Its ids look like: {listing(ids)}.')
+        raise InputError(f'Run {folder.run_id} has no row "{row_id}". Its ids look like: {listing(ids)}.')
+    return found
 
 
-def _print_case(console: Console, con: Connection, folder: RunFolder, target: TargetInfo, row_id: str) -> None:
-    dataset = folder.dataset(target)
-    [case] = records(con, f"FROM {folder.cases(dataset)} WHERE row_id = {literal(row_id)}")
-    say(console, f"row {row_id} · {folder.run.suite} v{folder.run.version}", "bold")
-    values = {role: case[role] for role in ("input", "context", "expected")}
-    roles = (dataset.id_column, dataset.expected_column)
-    values |= {name: value for name, value in json.loads(case["fields"]).items() if name not in roles}
-    for name, value in values.items():
-        if value is not None:
-            say(console, f"{name}: {as_text(value)}", indent=2)
+def print_row(console: Console, con: Connection, folder: RunFolder, row_id: str) -> None:
+    case = None
+    for output in row_records(con, folder, row_id):
+        if output["case"] != case:
+            case = output["case"]
+            say(console, f"row {row_id} · {folder.run.suite} v{folder.version}", "bold")
+            for name in (name for name, value in case.items() if value is not None):
+                say(console, f"{name}: {as_text(case[name])}", indent=2)
+        _print_output(console, folder.target(output["target_id"]), output, output["scores"])
 
 
 def _print_output(console: Console, target: TargetInfo, output: dict[str, Any], scores: list[dict[str, Any]]) -> None:

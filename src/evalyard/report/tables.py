@@ -8,12 +8,15 @@ from collections.abc import Iterator
 from datetime import date, time
 from decimal import Decimal
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from rich.console import Console
 
-from evalyard.errors import clipped
+from evalyard.errors import InputError, clipped
 from evalyard.report.terminal import inert, say, table
 
 TABLE_ROWS = 200
@@ -32,6 +35,10 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(jsonable(value), indent=2))
 
 
 def write_json(rows: Iterator[Any] | list[Any], out: TextIO) -> None:
@@ -55,7 +62,32 @@ def write_csv(reader: pa.RecordBatchReader, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
     shown = inert if out.isatty() else str
     writer.writerow(map(_spreadsheet_text, reader.schema.names))
-    writer.writerows([shown(_spreadsheet_text(_cell(value))) for value in row] for row in _rows(reader))
+    writer.writerows(
+        [shown(_spreadsheet_text(value) if isinstance(value, str) else _cell(value)) for value in row]
+        for row in _rows(reader)
+    )
+
+
+def write_file(reader: pa.RecordBatchReader | None, file: Path) -> None:
+    """In the format that the file's name ends in. It appears whole or not at all."""
+    kind = file.suffix.lower()
+    if reader is None or kind not in (".parquet", ".jsonl", ".csv"):
+        raise InputError(f"{file} must end in .parquet, .jsonl or .csv, and be given a query with rows.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=file.parent) as folder:
+        new = Path(folder) / file.name
+        if kind == ".parquet":
+            with pq.ParquetWriter(new, reader.schema) as writer:
+                for batch in reader:
+                    writer.write_batch(batch)
+        else:
+            # Without a byte-order mark, Excel misreads every letter beyond ASCII.
+            with new.open("w", encoding="utf-8-sig" if kind == ".csv" else "utf-8", newline="") as out:
+                if kind == ".csv":
+                    write_csv(reader, out)
+                else:
+                    out.writelines(json.dumps(jsonable(row)) + "\n" for row in as_objects(reader))
+        new.replace(file)
 
 
 def print_table(console: Console, reader: pa.RecordBatchReader) -> None:
@@ -87,5 +119,4 @@ def _brief(value: Any) -> str:
 
 def _spreadsheet_text(cell: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    is_number = re.fullmatch(r"-\d+(\.\d+)?(e[-+]?\d+)?", cell)
-    return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) and not is_number else cell
+    return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell

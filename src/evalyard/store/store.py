@@ -138,6 +138,7 @@ class Store:
             for run in [] if dry_run else doomed:
                 # Moved out of sight first, so that no reader finds half a run.
                 (self.path / "unfinished").mkdir(exist_ok=True)
+                (self.path / "reports" / f"{run.run_id}.html").unlink(missing_ok=True)
                 shutil.rmtree(run.path.rename(self.path / "unfinished" / f"pruned-{run.run_id}"))
         return [run.run_id for run in doomed]
 

@@ -11,8 +11,8 @@ from tempfile import TemporaryDirectory
 import duckdb
 import pyarrow as pa
 
-from evalyard.database import Connection, connect, literal
-from evalyard.errors import InputError, listing, shown
+from evalyard.database import Connection, connect, identifier, literal
+from evalyard.errors import InputError, choices, listing, shown
 from evalyard.store.folder import RunFolder
 from evalyard.store.schema import RECORD_TABLES, ROW_TABLES, schema_of, select_list
 from evalyard.store.store import Store
@@ -118,6 +118,38 @@ def query(store: Store, sql: str, as_of: str | None = None) -> Iterator[pa.Recor
         raise InputError(f"{str(error).splitlines()[0]}\nViews: {listing(VIEWS)}.") from None
     except (duckdb.Error, pa.ArrowException) as error:
         raise InputError(str(error)) from None
+
+
+def of_run(folder: RunFolder, view: str) -> str:
+    """A query for one run's part of a view. "rows" is each output beside its case, with a column per metric."""
+    mine = f"run_id = {literal(folder.run_id)}"
+    if view != "rows":
+        if view not in VIEWS or view == "flaky_rows":
+            raise InputError(f'There is no view "{view}" of one run.\n{choices(view, "Views", ["rows", *VIEWS][:-1])}')
+        return f"FROM {view} WHERE {mine}" + (" ORDER BY target_id, position" if view in ROW_TABLES else "")
+    shown_columns = [
+        "target_id",
+        "row_id",
+        "repeat",
+        "input",
+        "expected",
+        "output",
+        "status",
+        "error",
+        "finish_reason",
+        "latency_ms",
+        "cost_usd",
+    ]
+    taken, scores = [*shown_columns, "run_id", "position", "fields"], ""
+    for metric in dict.fromkeys(each.metric for each in folder.result.summaries):
+        name = f"{metric} score" if metric.lower() in taken else metric
+        own = f"FILTER (metric = {literal(metric)})"
+        scores += f", any_value(value) {own} AS {identifier(name)}, any_value(reason) {own} AS {identifier(f'{metric} reason')}"
+    return f"""SELECT {", ".join(shown_columns)}, s.* EXCLUDE (target_id, row_id, repeat), fields FROM (FROM outputs WHERE {mine}) o
+               JOIN (FROM cases WHERE {mine}) USING (target_id, row_id, position)
+               LEFT JOIN (SELECT target_id, row_id, repeat, any_value(run_id) AS run_id {scores} FROM scores WHERE {mine} GROUP BY 1, 2, 3) s
+                    USING (target_id, row_id, repeat)
+               ORDER BY position, target_id, repeat"""
 
 
 def write_database(store: Store, file: Path) -> None:

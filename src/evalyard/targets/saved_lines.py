@@ -53,6 +53,8 @@ class SavedLines:
     # `ordinality` and the columns of the outputs table.
     outputs: str
     output_field: str | None
+    is_batch: bool
+    made_by_us: bool = False
 
 
 def open_lines(
@@ -93,7 +95,7 @@ class _Reader:
         outputs = f"""(SELECT * REPLACE (CASE WHEN error IS NULL THEN 'ok' ELSE 'error' END AS status)
                        FROM (SELECT ordinality, {selected} FROM {source}))"""
         keys = f"(SELECT ordinality, {row_id} AS row_id, {trial} AS trial FROM {self.rows.relation})"
-        return SavedLines(self.rows, keys, outputs, output_field)
+        return SavedLines(self.rows, keys, outputs, output_field, provider is not None)
 
     def _plain(self, path: str, field: str | None) -> dict[str, str]:
         output = self._column(path)

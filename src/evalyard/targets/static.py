@@ -13,6 +13,7 @@ from evalyard.records import SAMPLE_SIZE, TargetInfo
 from evalyard.secrets.tables import redact_file
 from evalyard.suite.section import beside
 from evalyard.suite.targets import StaticSpec
+from evalyard.targets import batch_ids
 from evalyard.targets.base import Job, Target
 from evalyard.targets.saved_lines import SavedLines, open_lines
 
@@ -50,7 +51,7 @@ class StaticTarget(Target):
             "line": "f.line = w.position",
         }[self.spec.join]
         job.write_outputs(
-            _union(survey.files, "outputs"), f"{same_row} AND f.repeat = w.repeat", str(survey.trials), size
+            _union(survey.files, "outputs"), f"{same_row} AND f.repeat::BIGINT = w.repeat", str(survey.trials), size
         )
         redact_file(
             job.con, job.outputs_file, ("output", "error"), ("raw", "contexts", "tool_calls"), job.calls.vault.redactor
@@ -80,17 +81,18 @@ class StaticTarget(Target):
     def _survey(self, job: Job) -> _Survey:
         """Check the files' ids against each other and against the dataset's."""
         info, where = job.dataset.info, self.spec.at("output_file")
-        if info.id_column is None and self.spec.join == "id":
+        opened = [open_lines(job.con, path, job.draft.scratch, self.spec, info.id_column) for path in self.paths]
+        files = [lines for lines in opened if lines]
+        if not files:
+            raise InputError(f"there are no lines in {listing(map(shown, self.paths))}. Check the export.", where)
+        files = [_with_own_ids(job, lines) for lines in files]
+        if info.id_column is None and self.spec.join == "id" and not all(lines.made_by_us for lines in files):
             raise InputError(
                 f'{Path(info.source).name} has no "id" column to join saved outputs on. Add one, or name it with '
                 'columns: {id: NAME}.\nElse say how they line up: "join: line" (the same order), or '
                 '"join: row_number" (their ids count the rows from 1).',
                 where,
             )
-        opened = [open_lines(job.con, path, job.draft.scratch, self.spec, info.id_column) for path in self.paths]
-        files = [lines for lines in opened if lines]
-        if not files:
-            raise InputError(f"there are no lines in {listing(map(shown, self.paths))}. Check the export.", where)
         if self.spec.join == "line":
             self._check_lengths(job, files)
             return _Survey(files, [0], 0, [])
@@ -117,7 +119,7 @@ class StaticTarget(Target):
                 'Check that they belong together, or name another field with "id_field".',
                 where,
             )
-        survey = _Survey(files, self._trials(job), n_unknown, sample)
+        survey = _Survey(files, self._trials(job, files), n_unknown, sample)
         job.con.execute("DROP TABLE saved; DROP TABLE unknown")
         return survey
 
@@ -151,9 +153,9 @@ class StaticTarget(Target):
             earlier = f"on line {first.line}" if first.file == second.file else f"at {first}"
             raise InputError(f"{what} is already {earlier}. Keep one of the two.{remedy}", second)
 
-    def _trials(self, job: Job) -> list[int]:
+    def _trials(self, job: Job, files: list[SavedLines]) -> list[int]:
         """Every row is held to every trial, so a trial that was lost counts as missing."""
-        if not self.spec.repeat_field:
+        if not (self.spec.repeat_field or any(lines.made_by_us for lines in files)):
             return [0]
         known = "saved ANTI JOIN unknown USING (line)"
         trials = first_column(job.con, f"SELECT DISTINCT trial::BIGINT FROM {known} ORDER BY 1")
@@ -165,6 +167,18 @@ class StaticTarget(Target):
                 self.spec.at("repeat_field"),
             )
         return trials
+
+
+def _with_own_ids(job: Job, lines: SavedLines) -> SavedLines:
+    """Turn the ids that `evalyard batch` made up back into the rows' own."""
+    made_up = f"SELECT 1 FROM {lines.keys} WHERE regexp_matches(row_id, '{batch_ids.PATTERN}') LIMIT 1"
+    if not (lines.is_batch and job.con.sql(made_up).fetchall()):
+        return lines
+    keys, outputs = (
+        batch_ids.mapped_back(lines.keys, job.dataset, "trial"),
+        batch_ids.mapped_back(lines.outputs, job.dataset, "repeat"),
+    )
+    return replace(lines, keys=keys, outputs=outputs, made_by_us=True)
 
 
 def _union(files: list[SavedLines], relation: str) -> str:

@@ -29,6 +29,7 @@ class Calls:
     concurrency: int
     budget: Budget
     tokens_folder: Path
+    keyless: bool
     _shared: dict[Hashable, Any] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 

@@ -1,0 +1,159 @@
+"""evalyard from Python. Everything here is also an attribute of the package."""
+
+import asyncio
+import io
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+import pyarrow as pa
+from rich.console import Console
+
+from evalyard.analysis.comparisons import compare_all
+from evalyard.analysis.selection import select_pairs, stored_aggregates
+from evalyard.control import Control
+from evalyard.database import connect
+from evalyard.engine.plan import make_plan
+from evalyard.engine.request import Request
+from evalyard.engine.walk import run_plan
+from evalyard.project import Project
+from evalyard.records import Gate, Verdict
+from evalyard.report.terminal import print_result
+from evalyard.store import views
+from evalyard.store.folder import RunFolder
+from evalyard.store.schema import schema_of
+from evalyard.store.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Options(TypedDict, total=False):
+    """The options of `evalyard run`. `direct` defaults to True, except inside a Prefect flow."""
+
+    targets: Sequence[str]
+    dataset: str | PathLike[str]
+    limit: int
+    hosts: Sequence[str]
+    environment: str
+    max_cost_usd: float
+    tag: str
+    force: bool
+    direct: bool
+
+
+class Results:
+    """A stored run. Printing it gives the command line's summary."""
+
+    def __init__(self, store: Store, folder: RunFolder) -> None:
+        self._store, self._folder = store, folder
+        self.run_id: str = folder.run_id
+        self.version: int = folder.version
+        self.status: Verdict = folder.run.status
+        self.gates: list[Gate] = folder.result.gates
+
+    def to_arrow(self, view: str = "rows") -> pa.Table:
+        """This run's part of a view, such as "summaries" or "scores". "rows" has an output and its scores per line."""
+        return _table(self._store, views.of_run(self._folder, view))
+
+    def to_pandas(self, view: str = "rows") -> "pd.DataFrame":
+        return self.to_arrow(view).to_pandas()
+
+    def assert_passed(self) -> None:
+        """For a test: fails with the whole summary on a failed gate, and also where there is no verdict."""
+        __tracebackhide__ = True
+        if self.status != "passed":
+            *summary, verdict = str(self).splitlines()
+            raise AssertionError("\n".join([verdict, "", *summary]))
+
+    def write_report(self, file: str | PathLike[str]) -> Path:
+        from evalyard.report.page.build import write_report
+
+        write_report(self._store, self._folder, Path(file))
+        return Path(file)
+
+    def __repr__(self) -> str:
+        text = io.StringIO()
+        print_result(Console(file=text, width=10_000, force_terminal=False, force_jupyter=False), self._folder.result)
+        return text.getvalue().rstrip()
+
+
+def run(suite: str | PathLike[str], **options: Unpack[Options]) -> Results:
+    """Run a suite and store it. It works inside a notebook's event loop, and inside a Prefect flow it is a subflow.
+
+    A failed gate is a result, not an exception. Bad input raises `EvalyardError`.
+    """
+    control = Control()
+    # In a thread of its own the run meets no event loop, and an interrupt here can stop it.
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(copy_context().run, _run, Path(suite), options, control).result()
+        finally:
+            control.stop()
+
+
+async def arun(suite: str | PathLike[str], **options: Unpack[Options]) -> Results:
+    """`run` without blocking the event loop. Cancelling it stops the run, which can be resumed."""
+    control = Control()
+    try:
+        return await asyncio.to_thread(_run, Path(suite), options, control)
+    finally:
+        control.stop()
+
+
+def load(run: str = "latest") -> Results:
+    """A stored run, by id, tag, "latest" or SUITE@VERSION."""
+    store = Store(Project.find().store)
+    return Results(store, store.find(run))
+
+
+def sql(query: str, as_of: str | None = None) -> pa.Table:
+    """Query the store's views. Call `.to_pandas()` on the result for a DataFrame."""
+    return _table(Store(Project.find().store), query, as_of)
+
+
+def compare(a: str | Results, b: str | Results) -> pa.Table:
+    """Paired comparisons of two runs or `RUN:TARGET` references, with a line per metric and pair."""
+    project = Project.find()
+    pairs = select_pairs(Store(project.store), *(each if isinstance(each, str) else each.run_id for each in (a, b)))
+    with connect() as con:
+        found = compare_all(con, pairs, stored_aggregates([side for pair in pairs for side in pair], project.root))
+    return pa.Table.from_pylist(list(map(asdict, found)), schema_of("comparisons")).drop_columns("run_id")
+
+
+def _table(store: Store, query: str, as_of: str | None = None) -> pa.Table:
+    with views.query(store, query, as_of) as reader:
+        return pa.table({}) if reader is None else reader.read_all()
+
+
+def _run(suite: Path, options: Options, control: Control) -> Results:
+    keys: dict[str, Any] = dict(options)
+    context = sys.modules.get("prefect.context")
+    in_flow = bool(context and context.FlowRunContext.get())
+    direct = keys.pop("direct", not in_flow)
+    keys |= {
+        name: [value] if isinstance(value := keys[name], str) else list(value)
+        for name in ("targets", "hosts")
+        if name in keys
+    }
+    if keys.get("dataset"):
+        keys["dataset"] = Path(keys["dataset"])
+    request, project = Request(suite=suite, **keys), Project.find()
+    if direct:
+        plan = make_plan(request, project)
+        return Results(plan.store, run_plan(plan, control))
+
+    from evalyard.orchestration.blocks import read_secret
+    from evalyard.orchestration.flow import run_as_flow
+    from evalyard.orchestration.session import Session
+
+    with Session(control, verbose=in_flow) as session:
+        if not in_flow:
+            session.connect()
+        plan = make_plan(request, project, read_secret)
+        return Results(plan.store, plan.store.find(run_as_flow(plan, control).run.run_id))

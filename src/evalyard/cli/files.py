@@ -1,0 +1,103 @@
+"""The commands that write files for people and other tools."""
+
+import json as jsonlib
+import shlex
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evalyard.cli.options import Dataset, Json, RunName, SuiteFile, open_store
+from evalyard.cli.signals import control
+from evalyard.errors import counted
+from evalyard.project import Project
+
+
+def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where the project goes.")]) -> None:
+    """Make a Prefect project with example suites that run at once.
+
+    Example: evalyard init my-evals
+    """
+    from evalyard.engine.starting import init_project
+
+    init_project(folder)
+    print(
+        f"Made a project in {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  evalyard run data/suites/demo.yaml\n  evalyard report latest"
+    )
+
+
+def report(
+    run: RunName = "latest",
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")] = Path("report.html"),
+) -> None:
+    """Write a run as one HTML file that works offline.
+
+    Example: evalyard report latest --output report.html
+    """
+    from evalyard.report.page.build import write_report
+
+    store = open_store()
+    write_report(store, store.find(run), output)
+    print(f"Wrote {output}.")
+
+
+def export(
+    run: RunName,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Ends in .parquet, .jsonl or .csv.")],
+    view: Annotated[str, Option(help='A view, or "rows" for each output with its scores.')] = "rows",
+) -> None:
+    """Write a run as Parquet, JSONL or CSV. For any query, use `sql --output`.
+
+    Example: evalyard export latest --output rows.csv
+    """
+    from evalyard.report.tables import write_file
+    from evalyard.store import views
+
+    store = open_store()
+    with views.query(store, views.of_run(store.find(run), view)) as reader:
+        write_file(reader, output)
+    print(f"Wrote {output}.")
+
+
+def batch(
+    suite: SuiteFile,
+    target: Annotated[str, Argument(metavar="TARGET", help="A prompt target's id.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the files go.")] = Path("batch"),
+    dataset: Dataset = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Only the first N rows.")] = None,
+    json: Json = False,
+) -> None:
+    """Write a prompt target as request files for OpenAI's or Anthropic's batch API. Nothing is sent.
+
+    Example: evalyard batch suite.yaml gpt --output batch
+    """
+    from evalyard.engine.batches import write_batches
+    from evalyard.engine.plan import make_plan
+    from evalyard.engine.request import Request
+
+    with redirect_stdout(sys.stderr):
+        written = write_batches(
+            make_plan(Request(suite=suite, targets=[target], dataset=dataset, limit=limit), Project.find()),
+            control,
+            output,
+        )
+    if json:
+        print(jsonlib.dumps([{"file": str(file), "requests": count} for file, count in written.items()]))
+    else:
+        print(*(f"{file}: {counted(count, 'request')}" for file, count in written.items()), sep="\n")
+        print("Submit each with the provider's own tool, then name the result files in a target of type static.")
+
+
+def schema() -> None:
+    """Print a JSON Schema of the suite file, with the project's own metrics, for editors.
+
+    Example: evalyard schema > suite.schema.json
+    """
+    from evalyard.engine.suite_schema import suite_schema
+    from evalyard.scoring.catalogue import Catalogue
+
+    with redirect_stdout(sys.stderr):
+        catalogue = Catalogue(Project.find().root)
+    print(jsonlib.dumps(suite_schema(catalogue)))

@@ -1,0 +1,92 @@
+"""A prompt target as request files for a provider's batch API."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from slugify import slugify
+
+from evalyard.control import Control
+from evalyard.engine.plan import Plan
+from evalyard.engine.preparation import prepared
+from evalyard.engine.walk import without_storing
+from evalyard.errors import InputError, shown
+from evalyard.formats.values import to_json
+from evalyard.providers.model import PROVIDERS, find_connector
+from evalyard.targets.base import Job
+from evalyard.targets.batch_ids import custom_id, key_sql
+from evalyard.targets.conversation import rehearsed
+from evalyard.targets.prompt import PromptTarget
+from evalyard.targets.rows import read_rows
+
+
+def write_batches(plan: Plan, control: Control, folder: Path) -> dict[Path, int]:
+    """The files that were written, with how many requests each holds. The plan has one chosen target."""
+    planned = plan.targets[-1]
+    target = planned.target
+    if not isinstance(target, PromptTarget):
+        raise InputError(f'"{planned.id}" is not a prompt target, so it has no batch form.')
+    connector = find_connector(target.spec, plan.suite.connectors)[1]
+    provider = PROVIDERS[connector.provider]
+    if not hasattr(provider, "batch_request"):
+        raise InputError(
+            "Request files are written for openai, azure and anthropic connectors.", connector.at("provider")
+        )
+    if target.links:
+        raise InputError(
+            "A batch is sent all at once, so it cannot wait for an upstream.", target.spec.at("depends_on")
+        )
+    stem = slugify(planned.id) or "target"
+    if earlier := sorted(folder.glob(f"{stem}-requests-*.jsonl")):
+        raise InputError(
+            f"{shown(earlier[0].absolute())} exists, and would be mixed with the new files. Move it, or name another folder."
+        )
+
+    def lines(job: Job) -> Iterator[bytes]:
+        if job.dataset.info.turns_column:
+            raise InputError("A batch is sent all at once, so it cannot hold conversations of several turns.")
+        keys = dict(job.con.sql(f"SELECT row_id, {key_sql(job.dataset)} FROM {job.rows}").fetchall())
+        for row in (row for rows in read_rows(job, {}, target.repeats) for row in rows):
+            control.check()
+            [request] = target.requests(next(rehearsed(row, None)))
+            body = {
+                key: value for key, value in json.loads(request.body or b"").items() if not key.startswith("stream")
+            }
+            line = to_json(
+                provider.batch_request(
+                    custom_id(row.row_id, keys[row.row_id], row.repeat, target.repeats), body, connector
+                )
+            )
+            if plan.vault.redactor.hide(line) != line:
+                raise InputError(
+                    f'The request for row "{row.row_id}" holds a secret, which is never written to a file. Take it out of the prompt.'
+                )
+            yield line.encode() + b"\n"
+
+    alone = replace(plan, targets=[replace(planned, scorers=[], upstreams=[])], keyless=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (
+        without_storing(alone) as scratch,
+        prepared(scratch, control, check_all=True) as work,
+        TemporaryDirectory(dir=folder) as staging,
+    ):
+        with work.job(scratch.targets[0]) as job:
+            counts = _split(lines(job), Path(staging), stem, *provider.BATCH_LIMITS)
+        return {file.rename(folder / file.name): count for file, count in counts.items()}
+
+
+def _split(lines: Iterable[bytes], folder: Path, stem: str, most_requests: int, most_bytes: int) -> dict[Path, int]:
+    counts: dict[Path, int] = {}
+    path, size = folder, 0
+    with ExitStack() as current:
+        for line in lines:
+            if not counts or counts[path] == most_requests or size + len(line) > most_bytes:
+                current.close()
+                path, size = folder / f"{stem}-requests-{len(counts) + 1:03}.jsonl", 0
+                file, counts[path] = current.enter_context(path.open("wb")), 0
+            size += file.write(line)
+            counts[path] += 1
+    return counts

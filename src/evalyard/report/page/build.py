@@ -1,0 +1,125 @@
+"""Putting the page together."""
+
+import base64
+from contextlib import suppress
+from dataclasses import asdict
+from hashlib import sha256
+from importlib.metadata import distribution
+from importlib.resources import files
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from evalyard.analysis.pairing import Side
+from evalyard.analysis.selection import side_of
+from evalyard.analysis.significance import ALPHA
+from evalyard.database import Connection, connect
+from evalyard.errors import InputError, StoreError
+from evalyard.report import gate_sentences, sentences
+from evalyard.report.page.rows import embedded, explorer
+from evalyard.report.rows import records
+from evalyard.store.folder import RunFolder
+from evalyard.store.store import Store
+from evalyard.suite.regression import BASELINE
+
+TREND_VERSIONS = 60
+ERROR_GROUPS = 10
+
+_FIGURE = ("target_id", "metric", "value", "ci_low", "ci_high", "n", "slice_by", "slice")
+
+
+def write_report(store: Store, folder: RunFolder, file: Path) -> None:
+    result = folder.result
+    sides = [side_of(folder, target) for target in result.targets]
+    baselines = {}
+    # The baseline may have been pruned since.
+    with suppress(InputError):
+        baseline = store.find(result.run.baseline_run_id or f"{result.run.suite}@{BASELINE}")
+        baselines = {
+            target.target_id: side_of(baseline, target) for target in baseline.result.targets if baseline != folder
+        }
+    with TemporaryDirectory(prefix="evalyard-") as scratch, connect(Path(scratch)) as con:
+        rows, errors = explorer(con, sides, baselines), [group for side in sides for group in _errors(con, side)]
+
+    metrics = {each.metric: each for each in result.summaries}
+    trends = _trends(store, folder)
+    data = rows | {
+        "targets": [
+            asdict(target) | {"cost_per_row": target.cost_usd and target.cost_usd / (target.n_rows * target.repeats)}
+            for target in result.targets
+        ],
+        "metrics": {
+            name: {"share": each.is_share, "higher": each.higher_is_better, "passFail": each.pass_fail}
+            for name, each in metrics.items()
+        },
+        "summaries": [{key: getattr(each, key) for key in _FIGURE} for each in result.summaries],
+        "slices": [{key: getattr(each, key) for key in _FIGURE} for each in result.slices],
+        "comparisons": [
+            asdict(each) | {"significant": (1 if each.p_adjusted is None else each.p_adjusted) < ALPHA}
+            for each in result.comparisons
+        ],
+        "trends": trends,
+    }
+    own = files(__package__)
+    plotly = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))).read_text(
+        encoding="utf-8"
+    )
+    scripts = [plotly, *((own / name).read_text(encoding="utf-8") for name in ("charts.js", "explorer.js"))]
+    quality = next((name for name, each in metrics.items() if each.drift_floor is None), None)
+    page = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).from_string(
+        (own / "page.html").read_text(encoding="utf-8")
+    )
+    html = page.render(
+        result=result,
+        say=sentences,
+        gates=gate_sentences,
+        metrics=metrics,
+        pairs=[(heading, list(group)) for heading, group in groupby(result.comparisons, sentences.pair_heading)],
+        has_trends=len({point["version"] for point in trends}) > 1,
+        quality=quality,
+        errors=errors,
+        has_baseline=bool(baselines),
+        style=Markup((own / "page.css").read_text(encoding="utf-8")),
+        data=Markup(embedded(data)),
+        scripts=list(map(Markup, scripts)),
+        # Only these scripts may run, and nothing may be fetched, whatever a row holds.
+        hashes=" ".join(
+            f"'sha256-{base64.b64encode(sha256(script.encode()).digest()).decode()}'" for script in scripts
+        ),
+    )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(html.encode())
+
+
+def _errors(con: Connection, side: Side) -> list[dict[str, Any]]:
+    """Errors that differ only in a number or an id have one cause."""
+    return records(
+        con,
+        f"""SELECT target_id, coalesce(error_kind, status) AS kind, count(*) AS n, left(arg_min(error, position), 300) AS example,
+                   arg_min(row_id, position, 3) AS ids
+            FROM {side.dataset.folder.outputs(side.target)} WHERE status != 'ok'
+            GROUP BY target_id, kind, regexp_extract(error, 'HTTP \\d+'), left(regexp_replace(left(error, 200), '\\S*\\d\\S*', '', 'g'), 60)
+            ORDER BY n DESC, example LIMIT {ERROR_GROUPS}""",
+    )
+
+
+def _trends(store: Store, folder: RunFolder) -> list[dict[str, Any]]:
+    """This run's figures in earlier versions, where they were defined alike and taken on as many rows."""
+    run, points = folder.run, []
+    wanted = {(each.target_id, each.metric, each.metric_hash) for each in folder.result.summaries}
+    baseline = run.baseline_run_id or store.tags(run.suite).get(BASELINE)
+    earlier = [each for each in store.runs(run.suite) if each.version <= run.version]
+    for each in (each for each in earlier if each.run_id == baseline or each.version > run.version - TREND_VERSIONS):
+        with suppress(StoreError):
+            if each.run.row_limit == run.row_limit and not each.run.unfinished:
+                points += [
+                    {key: getattr(summary, key) for key in _FIGURE}
+                    | {"version": each.version, "baseline": each.run_id == baseline}
+                    for summary in each.result.summaries
+                    if (summary.target_id, summary.metric, summary.metric_hash) in wanted
+                ]
+    return points
