@@ -2,19 +2,28 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench install model
+.PHONY: demo test lint soak bench install model
 
 demo: install
 	$(BIN)/evalyard run data/suites/demo.yaml
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --durations 10
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+FUZZ_SECONDS ?= 600
+
+soak: install
+	KILLS=50 $(BIN)/pytest -n 2 tests/store/test_faults.py -k test_a_kill
+	$(BIN)/pip install --quiet --editable '.[soak]'
+	mkdir -p .fuzz
+	cd .fuzz && for name in streams templates verdicts extraction; do \
+		$(abspath $(BIN))/python ../soak/fuzz.py $$name -max_total_time=$(FUZZ_SECONDS) || exit 1; done
 
 bench: install
 	$(BIN)/python benchmarks/offline.py

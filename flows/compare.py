@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
@@ -26,9 +25,7 @@ def compare(
         extract: A regular expression whose group holds the answer. Leave empty to score the whole output.
         output_path: The field that holds the output, if it is not obvious.
     """
-    outcome = run_in_flow(
-        quick_request(Path(dataset), output_files, [metric], extract=extract, output_path=output_path)
-    )
+    outcome = run_in_flow(quick_request(dataset, output_files, [metric], extract=extract, output_path=output_path))
     if isinstance(outcome, RunResult):
         publish_report(outcome.run.run_id, return_state=True)
     return final_state(outcome)

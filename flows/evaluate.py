@@ -32,7 +32,7 @@ def evaluate(
     """
     request = Request(
         suite=Path(suite),
-        dataset=Path(dataset) if dataset else None,
+        dataset=dataset or None,
         hosts=[host] if host else [],
         environment=environment or None,
         targets=[target] if target else [],

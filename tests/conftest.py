@@ -84,3 +84,28 @@ def browser():
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=quiet) as chromium:
         yield chromium
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """A local S3 server with an empty bucket, "files"."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    settings = {
+        "ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
+        "DEFAULT_REGION": "us-east-1",
+        "EC2_METADATA_DISABLED": "true",
+        "ACCESS_KEY_ID": "test",
+        "SECRET_ACCESS_KEY": "test",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    client = boto3.session.Session().client("s3")
+    client.create_bucket(Bucket="files")
+    yield client
+    for each in client.list_objects_v2(Bucket="files").get("Contents", ()):
+        client.delete_object(Bucket="files", Key=each["Key"])
+    server.stop()

@@ -141,8 +141,6 @@ def _run(suite: Path, options: Options, control: Control) -> Results:
         for name in ("targets", "hosts")
         if name in keys
     }
-    if keys.get("dataset"):
-        keys["dataset"] = Path(keys["dataset"])
     request, project = Request(suite=suite, **keys), Project.find()
     if direct:
         plan = make_plan(request, project)

@@ -1,9 +1,13 @@
+import csv
 import gzip
 import json
+from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+from tests.support.app import completion
 
 ROWS = [
     {"id": "007", "input": 'Café, "naïve"\nline', "expected": "N/A"},
@@ -147,3 +151,48 @@ def test_a_bad_dataset_is_refused(project, name, content, phrases):
     project.run(dataset=name).refused(*phrases)
     assert project.sql("FROM runs") == []
     assert not list(project.path.glob("data/store/unfinished/*"))
+
+
+def test_decomposed_accents_change_no_score(project):
+    composed = "id,input,expected\ncafé,q,Zürich\n"
+    project.write("rows.csv", normalize("NFD", composed))
+    project.write("a.jsonl", [{"id": "café", "response": "Zürich"}])
+    project.run(dataset="rows.csv", metrics=["exact_match", "contains", "token_f1"])
+    assert project.column("scores", "value") == [1, 1, 1]
+
+
+def test_json_in_a_cell_serves_as_a_list(project, app):
+    messages = [
+        {"role": "user", "content": "a"},
+        {"role": "assistant", "content": "b"},
+        {"role": "user", "content": "c"},
+    ]
+    with (project.path / "rows.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(
+            [["id", "input", "expected", "tags"], [1, json.dumps(messages), '["y", "x"]', '{"a": ["t"]}']]
+        )
+    app.reply = lambda seen: completion("x")
+    target = {"type": "prompt", "model": "m", "system_message": "{% for tag in tags.a %}<{{ tag }}>{% endfor %}"}
+    done = project.run(
+        dataset="rows.csv", connectors={"c": {"provider": "openai", "base_url": app.url}}, targets=[target]
+    )
+    assert done.code == 0, done.err
+    assert app.seen[0].json["messages"] == [{"role": "system", "content": "<t>"}, *messages]
+    assert project.column("scores", "value") == [1]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\n"), ("utf-8", "\r")]
+)
+def test_every_kind_of_file_as_another_system_saves_it(project, encoding, newline):
+    files = {
+        ".env": "# Größe\nWANTED=Größe",
+        "rows.tsv": "id\texpected\né\tGröße",
+        "a.jsonl": '{"id": "é", "response": "Größe"}\n\n{"id": "x", "response": ""}',
+        "suite.yaml": "name: é\ndataset: rows.tsv\ntargets: [{id: a, type: static, output_file: a.jsonl}]\n"
+        'evaluation:\n  metrics: [exact_match, {metric: contains, value: "${env.WANTED}"}]',
+    }
+    for name, text in files.items():
+        project.write(name, text.replace("\n", newline).encode(encoding))
+    assert project.run().code == 0
+    assert project.column("scores", "value") == [1, 1]

@@ -1,6 +1,8 @@
+import asyncio
 import os
 import signal
 import sqlite3
+import threading
 import time
 from contextlib import closing
 
@@ -10,7 +12,7 @@ from pytest import approx
 
 from tests.support.app import after
 from tests.support.needs import eventually
-from tests.support.prefect_server import free_port
+from tests.support.prefect_server import free_port, stock_server
 from tests.support.public import gsm8k
 
 
@@ -138,3 +140,29 @@ def test_a_command_line_run_has_artifacts_and_can_be_cancelled_in_the_ui(project
     assert len(app.seen) == 21
     artifacts = prefect_api.artifacts(project.column("runs", "flow_run_id")[0])
     assert (artifacts["progress"], "0/20" in artifacts["cancelled-summary"]) == (100, True)
+
+
+def test_a_server_that_goes_away_mid_run_costs_no_row(project, app, tmp_path_factory, monkeypatch):
+    project.rows(["x"] * 10)
+    gone = threading.Event()
+
+    async def reply(seen):
+        await asyncio.to_thread(gone.wait, 120)
+        return {"answer": "x"}
+
+    app.reply = reply
+    target = {"endpoint": app.url, "response_path": "answer"}
+    project.suite(targets=[target, target | {"id": "b", "depends_on": "a"}])
+    with stock_server(tmp_path_factory.mktemp("doomed")) as api:
+        monkeypatch.setenv("PREFECT_API_URL", api.url)
+        process = project.start("run", "suite.yaml")
+        eventually(lambda: app.seen)
+    gone.set()
+    try:
+        out, err = process.communicate(timeout=45)
+    finally:
+        process.kill()
+    assert (process.returncode, out.count("10/10")) == (0, 2), err
+    assert "Traceback" not in err
+    assert "Prefect server went away" in err
+    assert len(app.seen) == 20

@@ -1,7 +1,5 @@
-import boto3
 import pytest
 from aiohttp import web
-from moto.server import ThreadedMotoServer
 
 from tests.support.app import status
 
@@ -41,22 +39,8 @@ def test_a_download_carries_none_of_the_targets_credentials(project, app, other_
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
-def test_s3_uris_and_keys(project, app, monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        settings = {
-            "ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
-            "DEFAULT_REGION": "us-east-1",
-            "EC2_METADATA_DISABLED": "true",
-        }
-        for name, value in (settings | {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}).items():
-            monkeypatch.setenv(f"AWS_{name}", value)
-        s3 = boto3.session.Session().client("s3")
-        s3.create_bucket(Bucket="scans")
-        s3.put_object(Bucket="scans", Key="2026/a.png", Body=PNG)
-        _, parts = send(project, app, ["s3://scans/2026/a.png", "a.png", "absent.png"], file_root="s3://scans/2026")
-    finally:
-        server.stop()
+def test_s3_uris_and_keys(project, app, s3):
+    s3.put_object(Bucket="files", Key="2026/a.png", Body=PNG)
+    _, parts = send(project, app, ["s3://files/2026/a.png", "a.png", "absent.png"], file_root="s3://files/2026")
     assert parts == dict.fromkeys((0, 1), [("upload", "a.png", "image/png", PNG)])  # noqa: RUF024
     assert "NoSuchKey" in project.column("outputs", "error")[2]

@@ -25,7 +25,7 @@ def runs(
     from evalyard.report.tables import write_json
     from evalyard.report.terminal import COLOURS, make_console, plain, table
 
-    stored = [folder.run for folder in open_store().runs(suite)]
+    stored = [folder.run for folder in open_store().whole_runs(suite)]
     newest = sorted(stored, key=lambda run: run.finished_at, reverse=True)[:limit]
     by_suite = {name: open_store().tags(name) for name in {run.suite for run in newest}}
     tags = {run.run_id: [tag for tag, run_id in by_suite[run.suite].items() if run_id == run.run_id] for run in newest}

@@ -16,7 +16,7 @@ Direct = Annotated[bool, Option("--direct", help="Do without Prefect, and withou
 Targets = Annotated[
     list[str] | None, Option("--target", metavar="ID", help="Only this target and its upstreams; repeatable.")
 ]
-Dataset = Annotated[Path | None, Option(metavar="FILE", help="Use this dataset in place of the suite's.")]
+Dataset = Annotated[str | None, Option(metavar="FILE", help="Use this dataset in place of the suite's.")]
 Hosts = Annotated[
     list[str] | None, Option("--host", metavar="[ID=]URL", help="The base URL of relative endpoints, or of one target.")
 ]

@@ -72,7 +72,7 @@ def run(
 
 
 def score(
-    dataset: Annotated[Path, Argument(metavar="DATASET", help="With the columns id and expected.")],
+    dataset: Annotated[str, Argument(metavar="DATASET", help="With the columns id and expected.")],
     outputs: Annotated[list[str], Argument(metavar="[NAME=]FILE...", help="Saved outputs or batch results.")],
     metric: Annotated[
         list[str], Option("--metric", "-m", metavar="NAME", help="A name, or a block in braces; repeatable.")
@@ -105,7 +105,7 @@ def rescore(
     suite: SuiteFile,
     direct: Direct = False,
     target: Targets = None,
-    dataset: Annotated[Path | None, Option(metavar="FILE", help="Score against this corrected dataset.")] = None,
+    dataset: Annotated[str | None, Option(metavar="FILE", help="Score against this corrected dataset.")] = None,
     tag: Tag = None,
     force: Force = False,
     junit: Junit = None,

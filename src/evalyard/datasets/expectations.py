@@ -31,7 +31,7 @@ _ON_NUMBERS = re.compile(
 
 
 def check_expectations(
-    con: Connection, dataset: Snapshot, specs: Sequence[ExpectationSpec], is_csv: bool
+    con: Connection, dataset: Snapshot, specs: Sequence[ExpectationSpec], all_text: bool
 ) -> list[Expectation]:
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
     config = gx_config.DataContextConfig(
@@ -50,7 +50,7 @@ def check_expectations(
         found = []
         for spec in specs:
             expectation = _build(spec)
-            batch = batches.get_batch({"dataframe": _frame(con, dataset, spec, is_csv)})
+            batch = batches.get_batch({"dataframe": _frame(con, dataset, spec, all_text)})
             found.append(_record(dataset, spec, batch.validate(expectation, result_format="SUMMARY")))
     return found
 
@@ -74,7 +74,7 @@ def _columns(spec: ExpectationSpec) -> list[str]:
     return [str(name) for value in named for name in (value if isinstance(value, list) else [value])]
 
 
-def _frame(con: Connection, dataset: Snapshot, spec: ExpectationSpec, is_csv: bool) -> pd.DataFrame:
+def _frame(con: Connection, dataset: Snapshot, spec: ExpectationSpec, all_text: bool) -> pd.DataFrame:
     """Only the columns that it reads, indexed by row id."""
     whole = "row_condition" in spec.arguments or not _columns(spec)
     names = list(dict.fromkeys([*dataset.info.columns * whole, *_columns(spec)]))
@@ -86,7 +86,7 @@ def _frame(con: Connection, dataset: Snapshot, spec: ExpectationSpec, is_csv: bo
         for name, cells in zip(columns, table.columns[1:], strict=True)
     }
     frame = pd.DataFrame(values, index=table.column(0).to_pylist())
-    if not is_csv:
+    if not all_text:
         return frame
     # CSV has only text, so a blank stands for null, and digits for a number wherever a number is asked for.
     frame = frame.mask(frame == "")

@@ -45,7 +45,7 @@ class Snapshot:
         columns = {name: self._own(name, "stored") for name in self.info.columns}
         references = {own: _role(role, "stored") for role in ROLES if (own := self.role_of(role))}
         relation = f"(SELECT *, position AS ordinality FROM {self.relation}) stored"
-        return Source(Path(self.info.source), relation, columns, "row {}".format, references)
+        return Source(Path(self.info.source), relation, columns, "row {}".format, references, address=self.info.source)
 
     def _own(self, name: str, table: str) -> Column:
         # The long columns are stored once, under their role.

@@ -10,8 +10,9 @@ import pyarrow as pa
 from evalyard.database import Connection, file_literal, identifier, json_path, parquet
 from evalyard.errors import InputError, Where, shown
 from evalyard.formats.csv_rows import read_csv_rows
+from evalyard.formats.grid import Grid
 from evalyard.formats.json_rows import open_json_rows
-from evalyard.formats.text import require_file, suffix
+from evalyard.formats.text import suffix
 from evalyard.formats.values import Column
 
 
@@ -26,18 +27,25 @@ class Source:
     locate: Callable[[int], str]
     # How a column reads when it holds expected answers or contexts, where that differs.
     references: dict[str, Column] = field(default_factory=dict)
+    # As in CSV, where a number is text too.
+    all_text: bool = False
+    # Where the file was fetched from.
+    address: str | None = None
 
 
-def open_source(con: Connection, path: Path, scratch: Path, known: Collection[str], where: Where | None) -> Source:
-    require_file(path, "The dataset", where)
+def open_source(con: Connection, path: Path, scratch: Path, known: Collection[str], sheet: str | None) -> Source:
     match suffix(path):
         case ".parquet" | ".pq":
             return _parquet(con, path)
         case ".jsonl" | ".ndjson" | ".json":
             return _json(con, path, scratch)
         case ".csv" | ".tsv":
-            return _csv(con, path, known)
-    raise InputError(f"The dataset {shown(path)} must end in .parquet, .jsonl, .json, .csv or .tsv.", where)
+            return _grid(con, path, read_csv_rows(path, known), "line")
+        case ".xlsx":
+            from evalyard.formats.sheet_rows import read_sheet_rows
+
+            return _grid(con, path, read_sheet_rows(path, known, sheet), "row")
+    raise InputError(f"The dataset {shown(path)} must end in .parquet, .jsonl, .json, .csv, .tsv or .xlsx.")
 
 
 def _parquet(con: Connection, path: Path) -> Source:
@@ -65,14 +73,13 @@ def _json(con: Connection, path: Path, scratch: Path) -> Source:
     return Source(path, rows.relation, columns, lambda ordinal: f"line {rows.where(ordinal).line}")
 
 
-def _csv(con: Connection, path: Path, known: Collection[str]) -> Source:
-    rows = read_csv_rows(path, known)
+def _grid(con: Connection, path: Path, rows: Grid, unit: str) -> Source:
     arrays = {f"c{index}": pa.array(cells, pa.large_string()) for index, cells in enumerate(rows.columns.values())}
-    con.register("csv_rows", pa.table({"ordinality": pa.arange(1, len(rows.lines) + 1), **arrays}))
+    con.register("grid", pa.table({"ordinality": pa.arange(1, len(rows.lines) + 1), **arrays}))
     columns, references = {}, {}
     for name, alias in zip(rows.columns, arrays, strict=True):
         columns[name] = Column.of_text(alias)
         # A cell can say "no answer" only by being blank, and hold a list only as JSON.
         nested = f"(regexp_matches({alias}, '^\\s*[\\[{{]') AND json_valid({alias}))"
         references[name] = Column.of_flagged(f"CASE WHEN trim({alias}) != '' THEN {alias} END", nested)
-    return Source(path, "csv_rows", columns, lambda ordinal: f"line {rows.lines[ordinal - 1]}", references)
+    return Source(path, "grid", columns, lambda ordinal: f"{unit} {rows.lines[ordinal - 1]}", references, all_text=True)

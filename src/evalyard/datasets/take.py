@@ -8,9 +8,12 @@ from evalyard.database import Connection, first_column, json_path, literal, one_
 from evalyard.datasets.snapshot import ROLES, Snapshot
 from evalyard.datasets.sources import Source, open_source
 from evalyard.datasets.turns import read_turns
+from evalyard.datasets.union import union
 from evalyard.errors import InputError, Where, choices, counted, listing
+from evalyard.formats.paths import MISSING
+from evalyard.formats.places import dataset_files
 from evalyard.formats.text import find_name, folded
-from evalyard.formats.values import Column, fingerprint
+from evalyard.formats.values import MAX_JSON_DEPTH, Column, fingerprint, parse_json
 from evalyard.records import DatasetInfo
 from evalyard.secrets.redactor import Redactor
 from evalyard.secrets.tables import redact_file
@@ -28,9 +31,11 @@ _DEFAULT_NAMES = {
 }
 
 
-def read_source(con: Connection, spec: DatasetSpec, scratch: Path, instead: Path | None = None) -> Source:
+def read_source(con: Connection, spec: DatasetSpec, scratch: Path, path: Path, where: Where | None) -> Source:
     known = [name for role, names in _DEFAULT_NAMES.items() for name in (*names, getattr(spec.columns, role)) if name]
-    return open_source(con, instead or spec.file, scratch, known, None if instead else spec.at("path"))
+    files = dataset_files(path, where)
+    parts = (open_source(con, file, scratch, known, spec.sheet) for file in files)
+    return next(parts) if files == [path] else union(con, path / "*" if path.is_dir() else path, parts, known)
 
 
 def take_snapshot(
@@ -51,6 +56,7 @@ def take_snapshot(
 
     redact_file(con, path, ROLES, ["fields"], redactor)
     stored = parquet(path)
+    _refuse_deep(con, source, stored)
     if roles["turns"] and not _holds_turns(con, source, stored, roles["turns"], named=bool(spec.columns.turns)):
         roles["turns"] = None
     n_rows, digest = one_row(
@@ -67,7 +73,7 @@ def take_snapshot(
         _refuse_blanks(con, source, stored, "cluster", cluster_by, 'Fill it in, or remove "cluster_by".')
     info = DatasetInfo(
         dataset_id=dataset_id,
-        source=str(source.path),
+        source=source.address or str(source.path),
         content_hash=fingerprint([digest, roles, cluster_by]),
         n_rows=n_rows,
         columns=list(source.columns),
@@ -136,6 +142,20 @@ def _holds_turns(con: Connection, source: Source, stored: str, name: str, named:
             except ValueError as error:
                 raise InputError(f'"{name}" on {source.locate(row["position"])} {error}.', Where(source.path)) from None
     return True
+
+
+def _refuse_deep(con: Connection, source: Source, stored: str) -> None:
+    """Only a cell with that many brackets can be too deep, so few are parsed."""
+    suspects = con.sql(
+        f"""FROM (SELECT position, unnest([fields, if(input_is_json, input, NULL), if(context_is_json, context, NULL)]) AS cell FROM {stored})
+            WHERE CASE WHEN strlen(cell) > {2 * MAX_JSON_DEPTH}
+                       THEN strlen(cell) - strlen(replace(replace(cell, '[', ''), '{{', '')) > {MAX_JSON_DEPTH} END"""
+    )
+    for batch in suspects.to_arrow_reader(256):
+        for position, cell in zip(*batch.to_pydict().values(), strict=True):
+            if parse_json(cell) is MISSING:
+                message = f"{source.locate(position)} is nested too deeply: over {MAX_JSON_DEPTH} levels. Simplify or remove it."
+                raise InputError(message, Where(source.path))
 
 
 def _refuse_blanks(con: Connection, source: Source, stored: str, column: str, name: str, remedy: str) -> None:

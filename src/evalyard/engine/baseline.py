@@ -17,7 +17,7 @@ from evalyard.suite.regression import PREVIOUS
 
 def find_baseline(plan: Plan) -> RunFolder | None:
     assert plan.suite.regression
-    runs = plan.store.runs(plan.suite.name)
+    runs = plan.store.whole_runs(plan.suite.name)
     if plan.suite.regression.baseline == PREVIOUS:
         return next((folder for folder in reversed(runs) if not unfit_as_baseline(folder.result)), None)
     run_id = plan.store.tags(plan.suite.name).get(plan.suite.regression.baseline)

@@ -7,7 +7,7 @@ from pathlib import Path
 from evalyard.engine.graph import upstreams_by_target, with_upstreams
 from evalyard.engine.request import Request
 from evalyard.errors import InputError, choices, listing
-from evalyard.formats.text import require_file
+from evalyard.formats.places import Place, dataset_files
 from evalyard.project import Project
 from evalyard.records import DatasetInfo
 from evalyard.scoring.catalogue import Catalogue
@@ -36,7 +36,7 @@ from evalyard.transport.requests import checked_base_url
 class PlannedDataset:
     spec: DatasetSpec
     # Where the rows come from, if not from the spec's own path.
-    file: Path | None = None
+    file: Place | None = None
     stored: DatasetInfo | None = None
 
 
@@ -93,7 +93,7 @@ def make_plan(
     project: Project,
     blocks: BlockReader | None = None,
     probe: Probe | None = None,
-    stand_in: Path | None = None,
+    stand_in: Place | None = None,
 ) -> Plan:
     """`stand_in` is the dataset of targets that have none."""
     if request.limit is not None and request.limit < 1:
@@ -113,7 +113,8 @@ def make_plan(
         _plan_run(plan, catalogue, request.dataset or stand_in)
     _check_regression(plan)
     if request.dataset:
-        require_file(request.dataset, "The dataset")
+        if isinstance(request.dataset, Path):
+            dataset_files(request.dataset, None)
         if len(plan.datasets) > 1:
             raise InputError(
                 f"--dataset replaces one dataset, but these targets use {listing(plan.datasets)}. "
@@ -138,7 +139,7 @@ def _check_regression(plan: Plan) -> None:
             )
 
 
-def _plan_run(plan: Plan, catalogue: Catalogue, stand_in: Path | None) -> None:
+def _plan_run(plan: Plan, catalogue: Catalogue, stand_in: Place | None) -> None:
     suite, request = plan.suite, plan.request
     if not suite.targets:
         raise InputError('the suite has no "targets". Add one.', suite.at("targets"))
@@ -151,8 +152,8 @@ def _plan_run(plan: Plan, catalogue: Catalogue, stand_in: Path | None) -> None:
         if found[target_id] is None and stand_in is None:
             raise InputError(f'target "{spec.id}" has no dataset. Give it or the suite a "dataset".', spec.at())
         dataset_id, dataset = found[target_id] or ("dataset", DatasetSpec(path=str(stand_in)))
-        if request.dataset is None:
-            require_file(dataset.file, "The dataset", dataset.at("path"))
+        if request.dataset is None and isinstance(dataset.file, Path):
+            dataset_files(dataset.file, dataset.at("path"))
         plan.datasets[dataset_id] = PlannedDataset(dataset, request.dataset)
         evaluation = spec.evaluation or suite.evaluation
         if evaluation is None and not (plan.probe or any(target_id in each for each in edges.values())):

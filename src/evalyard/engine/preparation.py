@@ -9,18 +9,15 @@ from pathlib import Path
 import duckdb
 
 from evalyard.control import Control
-from evalyard.database import literal, one_row
+from evalyard.database import one_row
 from evalyard.datasets.slices import slices_by
-from evalyard.datasets.snapshot import Snapshot
-from evalyard.datasets.take import read_source, take_snapshot
 from evalyard.engine.plan import Plan, PlannedTarget
+from evalyard.engine.snapshots import take_snapshots
 from evalyard.engine.target_run import Work
 from evalyard.errors import EvalyardError, InputError, StoreError, choices, listing, shown
-from evalyard.formats.text import suffix
 from evalyard.report.gate_sentences import expectation_line
 from evalyard.scoring.bench import Bench
 from evalyard.scoring.columns import check_columns
-from evalyard.secrets.redactor import Redactor
 from evalyard.store.cache import ReplyCache
 from evalyard.store.draft import Checkpoint
 from evalyard.suite.references import learn_secrets
@@ -44,7 +41,7 @@ def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[
         replaying = plan.probe is not None and plan.probe.sample is not None
         if not replaying:
             _bind(work, live)
-        _take_snapshots(work)
+        take_snapshots(work)
         for planned in plan.targets:
             _ready_metrics(work, planned)
             _find_slices(work, planned)
@@ -114,30 +111,6 @@ def _bind(work: Work, live: list[LiveTarget]) -> None:
         if target.spec.max_cost_usd and not target.priced:
             message = '"max_cost_usd" needs a cost: give the target a "cost_path", or token paths and a "price".'
             raise InputError(message, target.spec.at("max_cost_usd"))
-
-
-def _take_snapshots(work: Work) -> None:
-    plan, draft = work.plan, work.draft
-    for index, (dataset_id, dataset) in enumerate(plan.datasets.items()):
-        with work.connection() as con:
-            if plan.parent and dataset.stored and not dataset.file:
-                source, redactor = Snapshot(plan.parent, dataset.stored).as_source(), Redactor()
-            else:
-                source, redactor = read_source(con, dataset.spec, draft.scratch, dataset.file), plan.vault.redactor
-            snapshot = work.datasets[dataset_id] = take_snapshot(
-                con, source, dataset.spec, draft, dataset_id, index, redactor
-            )
-            if dataset.spec.expectations and not plan.probe:
-                from evalyard.datasets.expectations import check_expectations
-
-                is_csv = suffix(source.path) in (".csv", ".tsv")
-                work.expectations.extend(check_expectations(con, snapshot, dataset.spec.expectations, is_csv))
-            wanted = plan.probe and plan.probe.row_id
-            if (
-                wanted
-                and not one_row(con, f"SELECT count(*) FROM {snapshot.relation} WHERE row_id = {literal(wanted)}")[0]
-            ):
-                raise InputError(f'There is no row "{wanted}" in {shown(source.path)}. Give --row one of its ids.')
 
 
 def _ready_metrics(work: Work, planned: PlannedTarget) -> None:

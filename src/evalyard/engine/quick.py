@@ -1,6 +1,7 @@
 """A suite for the commonest job, a dataset and files of outputs, made without writing one."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ from slugify import slugify
 
 from evalyard.engine.request import Request
 from evalyard.errors import InputError
+from evalyard.formats.places import is_address
 
 
 def quick_suite(
-    dataset: Path,
+    dataset: str,
     outputs: Sequence[str],
     metrics: Sequence[str],
     folder: Path,
@@ -38,15 +40,15 @@ def quick_suite(
         targets.append(target | ({"output_path": output_path} if output_path else {}))
     evaluation: dict[str, Any] = {"extract": {"regex": extract}} if extract else {}
     suite = {
-        "name": f"compare-{dataset.name.partition('.')[0]}",
-        "dataset": _from(folder, dataset),
+        "name": f"compare-{re.split(r'[.?]', Path(dataset).name)[0]}",
+        "dataset": dataset if is_address(dataset) else _from(folder, Path(dataset)),
         "evaluation": evaluation | {"metrics": [_metric(text) for text in metrics]},
         "targets": targets,
     }
     return yaml.safe_dump(suite, sort_keys=False, allow_unicode=True)
 
 
-def quick_request(dataset: Path, outputs: Sequence[str], metrics: Sequence[str], **options: str | None) -> Request:
+def quick_request(dataset: str, outputs: Sequence[str], metrics: Sequence[str], **options: str | None) -> Request:
     return Request(suite=Path("(comparison)"), suite_text=quick_suite(dataset, outputs, metrics, Path.cwd(), **options))
 
 

@@ -4,12 +4,14 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from evalyard.formats.places import Place, place
+
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
     suite: Path
     targets: list[str] = field(default_factory=list)
-    dataset: Path | None = None
+    dataset: Place | None = None
     limit: int | None = None
     # Each is URL, or ID=URL for one target.
     hosts: list[str] = field(default_factory=list)
@@ -26,7 +28,7 @@ class Request:
     def __post_init__(self) -> None:
         # A run may be resumed from another folder.
         object.__setattr__(self, "suite", self.suite.absolute())
-        object.__setattr__(self, "dataset", self.dataset and self.dataset.absolute())
+        object.__setattr__(self, "dataset", place(self.dataset) if self.dataset else None)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=str)
@@ -34,4 +36,4 @@ class Request:
     @classmethod
     def from_json(cls, text: str) -> "Request":
         values = json.loads(text)
-        return cls(**values | {key: values[key] and Path(values[key]) for key in ("suite", "dataset")})
+        return cls(**values | {"suite": Path(values["suite"])})

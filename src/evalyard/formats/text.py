@@ -11,6 +11,8 @@ from charset_normalizer import from_bytes
 
 from evalyard.errors import InputError, Where, choices, shown
 
+MAX_UNPACKED_BYTES = 2**30
+
 
 def require_file(path: Path, what: str, where: Where | None = None) -> None:
     if path.is_file():
@@ -31,6 +33,9 @@ def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
         if path.suffix.lower() == ".gz":
+            with gzip.open(path) as packed:
+                if packed.seek(MAX_UNPACKED_BYTES + 1) > MAX_UNPACKED_BYTES:
+                    raise InputError("is larger than 1 GB once unpacked. Split it, or save it as Parquet.", Where(path))
             data = gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error

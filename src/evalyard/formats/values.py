@@ -56,7 +56,13 @@ class Column:
     def as_id(self) -> str:
         """Ids are text: 7, 7.0 and "7" are one id, "007" is another, and a blank is none."""
         whole = f"regexp_replace({self.text}, '\\.0+$', '')"
-        return f"nullif(trim(CASE WHEN {self.is_json} THEN {whole} ELSE {self.text} END), '')"
+        return f"nullif(nfc_normalize(trim(CASE WHEN {self.is_json} THEN {whole} ELSE {self.text} END)), '')"
+
+
+def structured(value: Any) -> Any:
+    """For where a list or object is needed: text that spells one, as a spreadsheet's cell must, is read as that."""
+    parsed = parse_json(value) if isinstance(value, str) and value.lstrip().startswith(("[", "{")) else MISSING
+    return value if parsed is MISSING else parsed
 
 
 def parse_json(text: str) -> Any:

@@ -1,8 +1,13 @@
 """A plan as a Prefect flow, with a task per target."""
 
+import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from concurrent.futures import wait as wait_for
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from textwrap import indent
 from typing import Any
@@ -18,6 +23,7 @@ from prefect.events.worker import EventsWorker
 from prefect.exceptions import Abort
 from prefect.futures import PrefectFuture, wait
 from prefect.logging.handlers import APILogWorker
+from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 
@@ -29,6 +35,7 @@ from evalyard.engine.walk import MAX_PARALLEL_TARGETS, TargetRunner, run_plan
 from evalyard.errors import EvalyardError, Interrupted, clipped
 from evalyard.orchestration.artifacts import publish_results
 from evalyard.orchestration.blocks import read_secret
+from evalyard.orchestration.session import require_answer
 from evalyard.orchestration.watch import watched
 from evalyard.project import Project
 from evalyard.records import RunResult
@@ -101,13 +108,15 @@ def run_as_flow(plan: Plan, control: Control) -> RunResult:
     )
     def evaluate(suite: str) -> State[Any]:
         try:
-            outcome.append(_walk(plan, control))
+            _walk(plan, control, outcome.append)
         except EvalyardError as error:
             outcome.append(error)
         return final_state(outcome[0])
 
     try:
-        state = evaluate(str(plan.request.suite), return_state=True)
+        state = _unless_server_is_gone(
+            partial(evaluate, str(plan.request.suite), return_state=True), lambda: bool(outcome)
+        )
     except (Exception, Abort) as error:
         # Prefect's server has the last word on its own record only. The run is stored, or can be resumed.
         if not outcome:
@@ -129,7 +138,34 @@ def run_as_flow(plan: Plan, control: Control) -> RunResult:
     return outcome[0]
 
 
-def _walk(plan: Plan, control: Control) -> RunResult:
+def _unless_server_is_gone(run_flow: Callable[[], Any], has_outcome: Callable[[], bool]) -> State[Any] | None:
+    """Prefect's client tries a dead server for minutes. Once our own work is done, that is not worth the wait."""
+    ended: Future[State[Any]] = Future()
+
+    def run() -> None:
+        try:
+            ended.set_result(run_flow())
+        except BaseException as error:
+            ended.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    misses = 0
+    while not wait_for([ended], timeout=2).done:
+        try:
+            if has_outcome():
+                require_answer(get_current_settings().api.url or "")
+            misses = 0
+        except EvalyardError:
+            if (misses := misses + 1) == 3:
+                print(
+                    "The Prefect server went away, so its record of this run is incomplete. The store is unharmed.",
+                    file=sys.stderr,
+                )
+                return None
+    return ended.result()
+
+
+def _walk(plan: Plan, control: Control, stored: Callable[[RunResult], None] = lambda _: None) -> RunResult:
     context = FlowRunContext.get()
     assert context
     assert context.flow_run
@@ -139,6 +175,7 @@ def _walk(plan: Plan, control: Control) -> RunResult:
     finally:
         if control.resumable:
             get_run_logger().warning(control.way_on.strip())
+    stored(folder.result)
     get_run_logger().info("%s %s", sentences.verdict(folder.run), sentences.heading(folder.run))
     try:
         publish_results(plan.store, folder)

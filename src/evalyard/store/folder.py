@@ -1,5 +1,7 @@
 """One run's folder."""
 
+import os
+from collections import deque
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC
 from functools import cached_property
@@ -61,6 +63,29 @@ class RunFolder:
     def result(self) -> RunResult:
         return RunResult(run=self.run, **{table: self._read(table) for table in RECORD_TABLES if table != "runs"})
 
+    def damage(self, thorough: bool = False) -> str | None:
+        """A file that is missing or cut short; if `thorough`, also one that does not read to its end."""
+        file = self.path
+        try:
+            files = [self.path / f"{table}.parquet" for table in RECORD_TABLES]
+            for listed, tables in (("datasets", ["cases"]), ("targets", ["outputs", "scores"])):
+                with pq.ParquetFile(file := self.path / f"{listed}.parquet") as opened:
+                    names = opened.read(["file"], use_threads=False)["file"].to_pylist() or ["none.parquet"]
+                files += [self.path / table / name for table in tables for name in names]
+            for file in files:
+                with file.open("rb") as raw:
+                    raw.seek(-4, os.SEEK_END)
+                    if raw.read() != b"PAR1":
+                        return str(file.relative_to(self.path))
+                    if thorough:
+                        deque(pq.ParquetFile(raw).iter_batches(), maxlen=0)
+        except (OSError, pa.ArrowException, KeyError):
+            return str(file.relative_to(self.path))
+        return None
+
+    def complaint(self, file: str) -> str:
+        return f"Run {self.run_id} is damaged: {shown(self.path / file)} is missing or unreadable. Restore it, or move the run's folder away."
+
     def target(self, target_id: str) -> TargetInfo:
         targets = {target.target_id: target for target in self.result.targets}
         if target_id not in targets:
@@ -77,8 +102,8 @@ class RunFolder:
         try:
             with pq.ParquetFile(file) as opened:
                 rows = opened.read([field.name for field in fields(kind)]).to_pylist()
-        except (OSError, pa.ArrowException) as error:
-            raise StoreError(f"{shown(file)} is damaged: {error}\nRestore it, or move its run's folder away.") from None
+        except (OSError, pa.ArrowException):
+            raise StoreError(self.complaint(file.name)) from None
         if table == "runs":
             rows = [row | {key: row[key].astimezone(UTC) for key in ("started_at", "finished_at")} for row in rows]
         return [kind(**row) for row in rows]

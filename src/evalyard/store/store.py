@@ -1,5 +1,6 @@
 """Starting runs, publishing them, and finding them again."""
 
+import logging
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -81,20 +82,31 @@ class Store:
         pattern = f"{'*' if suite is None else self._suite_folder(suite).name}/[0-9][0-9][0-9][0-9][0-9][0-9]*-*"
         return [RunFolder(path) for path in sorted((self.path / "runs").glob(pattern))]
 
-    def newest_by_suite(self) -> list[RunFolder]:
-        return list({folder.path.parent: folder for folder in self.runs()}.values())
+    def whole_runs(self, suite: str | None = None) -> list[RunFolder]:
+        """The runs that history is made of. Each damaged one is named and left out."""
+        damage = {run: run.damage() for run in self.runs(suite)}
+        for run, file in damage.items():
+            if file:
+                logging.getLogger("evalyard").warning("%s It is left out.", run.complaint(file))
+        return [run for run, file in damage.items() if not file]
 
     def find(self, reference: str) -> RunFolder:
         """The run that a user means by an id, a tag or `latest`, or by SUITE@ and one of those or a version."""
-        newest = self.newest_by_suite()
+        found = self._find(reference)
+        if file := found.damage():
+            raise StoreError(found.complaint(file))
+        return found
+
+    def _find(self, reference: str) -> RunFolder:
+        newest = list({folder.path.parent: folder for folder in self.runs()}.values())
         if not newest:
             raise InputError(f"The store at {shown(self.path)} has no runs. Make one with: evalyard run SUITE")
         if reference == "latest":
-            return max(newest, key=lambda folder: folder.run.finished_at)
+            return max(newest, key=_ended)
         suite, at, label = reference.rpartition("@")
         runs = self.runs(suite if at else None)
         if not runs:
-            suites = [folder.run.suite for folder in newest]
+            suites = [folder.run.suite for folder in newest if not folder.damage()]
             raise InputError(f'No suite "{suite}" has been run.\n{choices(suite, "Suites", suites)}')
         if at and label == "latest":
             return runs[-1]
@@ -130,7 +142,7 @@ class Store:
         """Remove untagged runs that ended before a moment, other than each suite's newest `keep`."""
         with self._lock():
             doomed = []
-            for folder, runs in groupby(self.runs(suite), lambda run: run.path.parent):
+            for folder, runs in groupby(self.whole_runs(suite), lambda run: run.path.parent):
                 tagged = read_tags(folder).values()
                 doomed += [
                     run for run in list(runs)[:-keep] if run.run_id not in tagged and run.run.finished_at < before
@@ -178,3 +190,10 @@ class Store:
             with suppress(FileNotFoundError):
                 if not (draft.alive or self._is_resumable(draft)):
                     shutil.rmtree(draft.path, ignore_errors=True)
+
+
+def _ended(folder: RunFolder) -> datetime:
+    try:
+        return folder.run.finished_at
+    except StoreError:
+        return datetime.strptime(folder.run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)

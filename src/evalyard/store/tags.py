@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from evalyard.errors import InputError
+from evalyard.errors import InputError, StoreError, shown
 from evalyard.records import RunResult
 from evalyard.store.draft import sync
 
@@ -18,8 +18,11 @@ def read_tags(suite_folder: Path) -> dict[str, str]:
     file = suite_folder / "tags.parquet"
     if not file.exists():
         return {}
-    with pq.ParquetFile(file) as opened:
-        return {row["tag"]: row["run_id"] for row in opened.read().to_pylist()}
+    try:
+        with pq.ParquetFile(file) as opened:
+            return {row["tag"]: row["run_id"] for row in opened.read().to_pylist()}
+    except (OSError, pa.ArrowException):
+        raise StoreError(f"{shown(file)} is damaged. Restore it, or remove it and tag the runs again.") from None
 
 
 def write_tags(suite_folder: Path, suite: str, tags: dict[str, str]) -> None:

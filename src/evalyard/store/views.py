@@ -12,11 +12,11 @@ import duckdb
 import pyarrow as pa
 
 from evalyard.database import Connection, connect, identifier, literal
-from evalyard.errors import InputError, choices, listing, shown
+from evalyard.errors import InputError, StoreError, choices, listing, shown
 from evalyard.store.folder import RunFolder
 from evalyard.store.schema import RECORD_TABLES, ROW_TABLES, schema_of, select_list
 from evalyard.store.store import Store
-from evalyard.store.tags import TAGS
+from evalyard.store.tags import TAGS, read_tags
 
 # Each view's SQL, in an order in which they can be created. <name> stands for the files of a stored table.
 VIEWS = {
@@ -95,11 +95,15 @@ def _in_run(table: str) -> str:
 @contextmanager
 def history(store: Store, sql: str | None = None, as_of: str | None = None) -> Iterator[Connection]:
     """A connection whose views are all over the same runs, however long it is held."""
-    runs = _as_of(store, as_of) if as_of else store.runs()
+    runs = _as_of(store, as_of) if as_of else store.whole_runs()
 
     def files(table: str) -> list[str]:
         if table == "tags":
-            return [f"{glob.escape(str(suite))}/tags.parquet" for suite in {run.path.parent for run in runs}]
+            return [
+                f"{glob.escape(str(suite))}/tags.parquet"
+                for suite in {run.path.parent for run in runs}
+                if read_tags(suite)
+            ]
         return [f"{glob.escape(str(run.path))}/{_in_run(table)}" for run in runs]
 
     with TemporaryDirectory(prefix="evalyard-") as scratch, connect(Path(scratch)) as con:
@@ -116,7 +120,13 @@ def query(store: Store, sql: str, as_of: str | None = None) -> Iterator[pa.Recor
             yield None if relation is None else relation.to_arrow_reader(10_000)
     except duckdb.CatalogException as error:
         raise InputError(f"{str(error).splitlines()[0]}\nViews: {listing(VIEWS)}.") from None
-    except (duckdb.Error, pa.ArrowException) as error:
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        if not isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.DataError | BrokenPipeError):
+            for run in store.runs():
+                if not run.damage() and (file := run.damage(thorough=True)):
+                    raise StoreError(run.complaint(file)) from None
+        if isinstance(error, OSError) and error.errno:
+            raise
         raise InputError(str(error)) from None
 
 
@@ -174,7 +184,7 @@ def write_database(store: Store, file: Path) -> None:
 def _as_of(store: Store, moment: str) -> list[RunFolder]:
     """Runs up to a version of every suite, up to a date or time, or up to when a given run was stored."""
     if version := re.fullmatch(r"v?(\d{1,7})", moment):
-        return [run for run in store.runs() if run.version <= int(version[1])]
+        return [run for run in store.whole_runs() if run.version <= int(version[1])]
     try:
         cutoff = datetime.fromisoformat(moment)
         if len(moment) <= len("2026-12-31"):
@@ -184,4 +194,4 @@ def _as_of(store: Store, moment: str) -> list[RunFolder]:
         if re.fullmatch(r"\d+[/.-]\d+[/.-]\d{1,4}", moment):
             raise InputError(f'--as-of "{moment}" is not a date that reads one way. Write it as 2026-12-31.') from None
         cutoff = store.find(moment).run.finished_at
-    return [run for run in store.runs() if run.run.finished_at <= cutoff]
+    return [run for run in store.whole_runs() if run.run.finished_at <= cutoff]

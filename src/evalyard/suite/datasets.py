@@ -1,12 +1,12 @@
 """How a suite names a dataset."""
 
 import re
-from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from evalyard.errors import InputError
+from evalyard.formats.places import Place, is_address
 from evalyard.suite.document import Block
 from evalyard.suite.section import Name, Section, Tree, beside
 
@@ -50,12 +50,13 @@ class ExpectationSpec(Section):
 
 
 class DatasetSpec(Section):
-    """A file, or by `id` one of the suite's named `datasets`."""
+    """A file, folder, glob or address, or by `id` one of the suite's named `datasets`."""
 
     shorthand = "path"
 
     path: Name | None = None
     id: Name | None = None
+    sheet: Name | None = None
     columns: Roles = Roles()
     cluster_by: Name | None = None
     expectations: list[ExpectationSpec] = Field(default_factory=list)
@@ -69,5 +70,6 @@ class DatasetSpec(Section):
         return self
 
     @property
-    def file(self) -> Path:
-        return beside(self.at(), self.path or "")
+    def file(self) -> Place:
+        path = self.path or ""
+        return path if is_address(path) else beside(self.at(), path)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from evalyard.formats.values import as_text
+from evalyard.formats.values import as_text, structured
 from evalyard.providers.model import Model, find_connector, read_response
 from evalyard.streams.reading import TURN_TIMEOUT_MS
 from evalyard.suite.live import Environment, PromptSpec
@@ -101,7 +101,8 @@ class PromptTarget(LiveTarget):
         """The user template's text. With no template, the row's input may also be a message or a list of them."""
         values = self.values(row, masked)
         given = None if self.spec.user_message else values["input"]
-        if isinstance(given, list) and given and all(isinstance(each, dict) and "role" in each for each in given):
-            return given
+        listed = structured(given)
+        if isinstance(listed, list) and listed and all(isinstance(each, dict) and "role" in each for each in listed):
+            return listed
         content = given["content"] if isinstance(given, dict) and "content" in given else self._user.text(values)
         return [{"role": "user", "content": content if isinstance(content, list) else as_text(content)}]

@@ -1,13 +1,12 @@
 """Saved outputs, joined to the dataset by id."""
 
-import glob
 import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalyard.database import first_column, literal, one_row
 from evalyard.errors import InputError, Where, counted, listing, shown
-from evalyard.formats.text import require_file
+from evalyard.formats.places import matching_files
 from evalyard.formats.values import fingerprint
 from evalyard.records import SAMPLE_SIZE, TargetInfo
 from evalyard.secrets.tables import redact_file
@@ -67,16 +66,7 @@ class StaticTarget(Target):
 
     def _expand(self, pattern: str) -> list[Path]:
         where = self.spec.at("output_file")
-        path = beside(where, pattern)
-        if path.exists() or not glob.has_magic(pattern):
-            require_file(path, "The output file", where)
-            return [path]
-        folder = beside(where, ".")
-        matches = sorted(glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True))  # noqa: PTH207
-        files = [file for match in matches if (file := beside(where, match)).is_file()]
-        if not files:
-            raise InputError(f"no file matches {shown(path)}. Put the outputs there, or mend the pattern.", where)
-        return files
+        return matching_files(beside(where, pattern), "The output file", where)
 
     def _survey(self, job: Job) -> _Survey:
         """Check the files' ids against each other and against the dataset's."""

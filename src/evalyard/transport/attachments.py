@@ -17,6 +17,7 @@ from evalyard.transport.messages import HttpRequest, HttpResponse
 from evalyard.transport.network import read
 
 MAX_ATTACHMENT_BYTES = 100 * 2**20
+_NEEDS_S3 = "S3 needs evalyard's s3 extra: pip install '.[s3]' in its checkout"
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Attachments:
                 raise _failed(reference, f"there is no such file in {listing(map(shown, self._folders))}")
             reference = f"{self._bucket.rstrip('/')}/{reference}"
         if not find_spec("boto3"):
-            raise _failed(reference, "S3 needs evalyard's s3 extra: pip install '.[s3]' in its checkout")
+            raise _failed(reference, _NEEDS_S3)
         return reference
 
     async def load(self, reference: Any, downloads: Exchange) -> Attachment:
@@ -98,9 +99,7 @@ class Attachments:
 
     @cached_property
     def _s3(self) -> Any:
-        import boto3
-
-        return boto3.session.Session().client("s3")
+        return s3_client()
 
     def _from_s3(self, address: str) -> Attachment:
         from botocore.exceptions import BotoCoreError, ClientError
@@ -113,6 +112,14 @@ class Attachments:
                 return _attachment(PurePosixPath(key).name, body.read(), found.get("ContentType"))
         except (BotoCoreError, ClientError) as error:
             raise _failed(address, str(error)) from None
+
+
+def s3_client() -> Any:
+    if not find_spec("boto3"):
+        raise CallFailed("request", _NEEDS_S3)
+    import boto3
+
+    return boto3.session.Session().client("s3")
 
 
 def _read(path: Path) -> bytes:

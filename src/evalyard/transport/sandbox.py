@@ -8,7 +8,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from evalyard.errors import listing
-from evalyard.formats.values import as_text, to_json
+from evalyard.formats.values import as_text, structured, to_json
 
 MAX_OUTPUT_CHARS = 16 * 2**20
 
@@ -110,6 +110,7 @@ def _hole(context: Context, value: Any) -> Hole:
 
 
 def _join(items: Iterable[Any], separator: str = "", attribute: str | None = None) -> str:
+    items = structured(items)
     chosen = items if attribute is None else (SANDBOX.getitem(item, attribute) for item in items)
     return separator.join(map(text_of, chosen))
 
@@ -118,6 +119,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**"})
 
     def getattr(self, obj: Any, attribute: str) -> Any:
+        obj = obj if hasattr(str, attribute) else structured(obj)
         if isinstance(obj, str) and attribute == "content":
             return obj
         if isinstance(obj, dict) and (attribute in obj or attribute not in ("items", "keys", "values", "get")):
@@ -125,6 +127,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
+        obj = structured(obj)
         if isinstance(obj, dict) and argument not in obj:
             return self.undefined(f'there is no key "{argument}" among: {listing(obj)}')
         return bound(argument, super().getitem(obj, argument))
@@ -145,5 +148,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 SANDBOX = _Sandbox(undefined=StrictUndefined, finalize=_hole, keep_trailing_newline=True)
 del SANDBOX.globals["lipsum"]
 # Jinja's own versions write Python's repr or HTML escapes.
-SANDBOX.filters.update(tojson=lambda value, indent=None: JsonText(to_json(plain(value))), string=text_of, join=_join)
+SANDBOX.filters.update(
+    tojson=lambda value, indent=None: JsonText(to_json(plain(value))), string=text_of, join=_join, fromjson=structured
+)
 SANDBOX.tests["none"] = lambda value: value is None or isinstance(value, Null)

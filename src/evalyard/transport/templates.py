@@ -54,14 +54,16 @@ class Template:
                 joined.nodes = [
                     nodes.Filter(each, "string", [], [], None, None, lineno=each.lineno) for each in joined.nodes
                 ]
+            for loop in list(tree.find_all(nodes.For)):
+                loop.iter = nodes.Filter(loop.iter, "fromjson", [], [], None, None, lineno=loop.lineno)
             tree.set_environment(SANDBOX)
             self.names = meta.find_undeclared_variables(tree)
             # A column may share its name with one of Jinja's functions, such as `namespace` or `range`.
             self.names |= {name.name for name in tree.find_all(nodes.Name)} & (set(SANDBOX.globals) - _called(tree))
             self.references = _references(tree)
             self._template = SANDBOX.from_string(tree)
-        except (TemplateSyntaxError, RecursionError) as error:
-            cause = getattr(error, "message", "it is nested too deeply")
+        except (TemplateSyntaxError, SyntaxError, ValueError, RecursionError) as error:
+            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error.args[0]
             raise InputError(
                 f"the template does not parse: {cause}. Mend it, or wrap plain text in {{% raw %}}.", where
             ) from None
@@ -117,6 +119,8 @@ class Template:
         except json.JSONDecodeError as error:
             message = f"the body is not JSON once filled in: {error.msg} at character {error.pos + 1}"
             raise RenderError(f'{message}. Mend it, or set "format: raw"', self.where) from None
+        except (ValueError, RecursionError):
+            raise RenderError("the body is nested too deeply, or holds too long a number", self.where) from None
         return text
 
     def _pieces(self, variables: Variables) -> list[str]:

@@ -36,8 +36,8 @@ def write_report(store: Store, folder: RunFolder, file: Path) -> None:
     result = folder.result
     sides = [side_of(folder, target) for target in result.targets]
     baselines = {}
-    # The baseline may have been pruned since.
-    with suppress(InputError):
+    # The baseline may have been pruned or damaged since.
+    with suppress(InputError, StoreError):
         baseline = store.find(result.run.baseline_run_id or f"{result.run.suite}@{BASELINE}")
         baselines = {
             target.target_id: side_of(baseline, target) for target in baseline.result.targets if baseline != folder
