@@ -96,9 +96,9 @@ BAD_ROWS = {
     "endless frame": (STREAM, lambda seen: endless(seen, b"x" * MB), "16 MB"),
     "endless stream": (STREAM, lambda seen: endless(seen, b": " + b"x" * MB + b"\n\n"), "64 MB"),
     "callback": (
-        {"callback": {}, "timeout_ms": 4000, "body": {"q": "{{ input }}", "to": "{{ bs.completionWebhookUrl }}"}},
+        {"callback": {}, "body": {"q": "{{ input }}", "to": "{{ bs.completionWebhookUrl }}"}},
         callback,
-        "callback",
+        "callback is larger than 16 MB",
     ),
 }
 

@@ -1,5 +1,4 @@
 import asyncio
-import io
 
 import httpx
 import pytest
@@ -25,14 +24,13 @@ def test_only_the_first_genuine_post_counts_even_before_the_acknowledgement(proj
         statuses.append(await post(f"{claim}.{signature[::-1]}", json=wrong, headers=key))
         statuses.append(await post(f"{claim}9.{signature}", json=wrong, headers=key))
         statuses.append(await post(url, json=wrong))
-        statuses.append(await post(url, data=io.BytesIO(bytes(17 * 2**20)), headers=key))
         statuses.append(await post(url, json={"answer": "right"}, headers=key))
         statuses.append(await post(url, json=wrong, headers=key))
         return status(500)
 
     app.reply = reply
     project.call(app, body=BODY, callback={"headers": key})
-    assert (statuses, project.column("outputs", "output")) == ([403, 403, 401, 413, 200, 410], ["right"])
+    assert (statuses, project.column("outputs", "output")) == ([403, 403, 401, 200, 410], ["right"])
     assert app.seen[0].json["to"].startswith("http://127.0.0.1:")
     with pytest.raises(httpx.ConnectError):
         httpx.post(app.seen[0].json["to"])

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from evalyard.suite.modes import CallbackSpec
+from evalyard.transport.failures import CallFailed
 from evalyard.transport.messages import HttpResponse
 
 
@@ -60,6 +61,10 @@ class Callbacks:
             return 202
         awaited.posted.set_result((post, time.perf_counter()))
         return 200
+
+    def fail(self, ticket: str, cause: str) -> None:
+        if (awaited := self._awaited.get(ticket)) and not awaited.posted.done():
+            awaited.posted.set_exception(CallFailed("reply", cause))
 
     def _signature(self, claim: str) -> str:
         return hmac.new(self._key, claim.encode(errors="replace"), "sha256").hexdigest()[:32]

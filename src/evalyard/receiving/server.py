@@ -50,10 +50,14 @@ class Receiver:
     async def _callback(self, request: web.Request) -> web.Response:
         ticket, headers = request.match_info["ticket"], {name.lower(): value for name, value in request.headers.items()}
         # A stranger's body is never read.
-        status = self.callbacks.refusal(ticket, headers) or self.callbacks.deliver(
-            ticket, headers, await request.read(), request.charset
-        )
-        return web.Response(status=status)
+        if status := self.callbacks.refusal(ticket, headers):
+            return web.Response(status=status)
+        try:
+            body = await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            self.callbacks.fail(ticket, f"the callback is larger than {MAX_POST_BYTES // 2**20} MB")
+            raise
+        return web.Response(status=self.callbacks.deliver(ticket, headers, body, request.charset))
 
     async def _traces(self, request: web.Request) -> web.Response:
         is_json = request.content_type == "application/json"
