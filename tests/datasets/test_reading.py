@@ -196,3 +196,22 @@ def test_every_kind_of_file_as_another_system_saves_it(project, encoding, newlin
         project.write(name, text.replace("\n", newline).encode(encoding))
     assert project.run().code == 0
     assert project.column("scores", "value") == [1, 1]
+
+
+def test_respelled_dates_are_named_as_the_cause(project):
+    spellings = [
+        "15/03/2024",
+        "03/15/2024",
+        "15.03.2024",
+        "2024/03/15",
+        "15 Mar 2024",
+        "March 15, 2024",
+        "15-Mar-24",
+        "45366",
+    ]
+    project.rows([*spellings, "2024-03-16", "2024-03-15", "7"], a=["2024-03-15"] * 11)
+    assert 'on at least 8 rows where a date is only spelled differently: row 1 expects "15/03/2024"' in " ".join(
+        project.run().out.split()
+    )
+    project.rows(["2024-03-16", "x"], a=["2024-03-15", "y"])
+    assert "spelled" not in project.run().out

@@ -10,18 +10,18 @@ from evalyard.engine.plan import Plan
 from evalyard.engine.target_run import Work
 from evalyard.records import Gate
 from evalyard.scoring.metric import Aggregate
-from evalyard.store.folder import RunFolder
+from evalyard.store.folder import RunFolder, whole
 from evalyard.store.tags import unfit_as_baseline
 from evalyard.suite.regression import PREVIOUS
 
 
 def find_baseline(plan: Plan) -> RunFolder | None:
     assert plan.suite.regression
-    runs = plan.store.whole_runs(plan.suite.name)
+    runs = plan.store.runs(plan.suite.name)
     if plan.suite.regression.baseline == PREVIOUS:
-        return next((folder for folder in reversed(runs) if not unfit_as_baseline(folder.result)), None)
+        return next((folder for folder in whole(reversed(runs)) if not unfit_as_baseline(folder.result)), None)
     run_id = plan.store.tags(plan.suite.name).get(plan.suite.regression.baseline)
-    return next((folder for folder in runs if folder.run_id == run_id), None)
+    return next(whole(folder for folder in runs if folder.run_id == run_id), None)
 
 
 def gates_against(

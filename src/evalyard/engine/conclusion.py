@@ -6,6 +6,7 @@ from itertools import combinations
 
 from evalyard.analysis.changes import changes
 from evalyard.analysis.comparisons import compare_all
+from evalyard.analysis.dates import respelled_dates
 from evalyard.analysis.gates import threshold_gate, verdict
 from evalyard.analysis.pairing import Side
 from evalyard.engine.baseline import find_baseline, gates_against
@@ -39,6 +40,11 @@ def conclude(work: Work, flow_run_id: str | None) -> RunResult:
     pairs = [(a, b) for a, b in combinations(sides, 2) if a.dataset.info.source == b.dataset.info.source]
     with work.connection() as con:
         comparisons = compare_all(con, pairs, aggregates)
+        hints = [
+            respelled_dates(con, side, exact[0])
+            for planned, side in zip(plan.targets, sides, strict=False)
+            if (exact := [each.name for each in planned.scorers if each.entry.metric in ("exact_match", "contains")])
+        ]
 
     baseline = None
     if plan.suite.regression and not (plan.sets_baseline or plan.probe or work.unmet):
@@ -80,7 +86,7 @@ def conclude(work: Work, flow_run_id: str | None) -> RunResult:
         suite_file=str(plan.request.suite),
         suite_hash=fingerprint(definition),
         definition=definition,
-        notes=plan.notes,
+        notes=[*plan.notes, *filter(None, hints)],
         baseline_run_id=baseline.run_id if baseline else None,
         changes=[],
         flow_run_id=flow_run_id,

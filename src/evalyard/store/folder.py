@@ -1,7 +1,9 @@
 """One run's folder."""
 
+import logging
 import os
 from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
 from datetime import UTC
 from functools import cached_property
@@ -107,3 +109,12 @@ class RunFolder:
         if table == "runs":
             rows = [row | {key: row[key].astimezone(UTC) for key in ("started_at", "finished_at")} for row in rows]
         return [kind(**row) for row in rows]
+
+
+def whole(runs: Iterable[RunFolder]) -> Iterator[RunFolder]:
+    """The runs that history is made of. Each damaged one is named and left out."""
+    for run in runs:
+        if file := run.damage():
+            logging.getLogger("evalyard").warning("%s It is left out.", run.complaint(file))
+        else:
+            yield run

@@ -1,6 +1,5 @@
 """Starting runs, publishing them, and finding them again."""
 
-import logging
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from evalyard.errors import InputError, StoreError, choices, listing, shown
 from evalyard.formats.values import fingerprint
 from evalyard.records import RunResult
 from evalyard.store.draft import Draft, sync
-from evalyard.store.folder import RunFolder
+from evalyard.store.folder import RunFolder, whole
 from evalyard.store.schema import FORMAT_VERSION
 from evalyard.store.tags import read_tags, write_tags
 
@@ -83,12 +82,7 @@ class Store:
         return [RunFolder(path) for path in sorted((self.path / "runs").glob(pattern))]
 
     def whole_runs(self, suite: str | None = None) -> list[RunFolder]:
-        """The runs that history is made of. Each damaged one is named and left out."""
-        damage = {run: run.damage() for run in self.runs(suite)}
-        for run, file in damage.items():
-            if file:
-                logging.getLogger("evalyard").warning("%s It is left out.", run.complaint(file))
-        return [run for run, file in damage.items() if not file]
+        return list(whole(self.runs(suite)))
 
     def find(self, reference: str) -> RunFolder:
         """The run that a user means by an id, a tag or `latest`, or by SUITE@ and one of those or a version."""
