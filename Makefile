@@ -27,6 +27,7 @@ soak: install
 
 bench: install
 	$(BIN)/python benchmarks/offline.py
+	$(BIN)/python benchmarks/live.py
 
 # Serves a small real model to the tests that need one. PyTorch stays out of the main environment.
 model: .venv-model/.installed

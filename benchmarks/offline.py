@@ -2,15 +2,12 @@
 
 import argparse
 import json
-import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import duckdb
+from timing import column, race
 
 SUITE = r"""
 name: benchmark
@@ -54,43 +51,18 @@ def make_data(folder: Path, rows: int) -> None:
     )
 
 
-def timed(command: list[str], folder: Path) -> tuple[float, float, str]:
-    """Seconds and peak megabytes of a whole process, and what it printed."""
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-    started = time.perf_counter()
-    process = subprocess.Popen(
-        command, cwd=folder, env=environment | {"EVALYARD_STORE": "store"}, stdout=subprocess.PIPE, text=True
-    )
-    printed = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024, printed
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    evalyard = [sys.executable, "-m", "evalyard"]
-    commands = {
-        "bare DuckDB": [sys.executable, "-c", BARE],
-        "evalyard": [*evalyard, "run", "suite.yaml", "--direct"],
-    }
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         make_data(folder, options.rows)
-        rounds = [{name: timed(command, folder) for name, command in commands.items()} for _ in range(options.rounds)]
-        query = "SELECT any_value(value) AS value FROM summaries GROUP BY metric ORDER BY metric"
-        ours = [row["value"] for row in json.loads(timed([*evalyard, "sql", query, "--format", "json"], folder)[2])]
-    theirs = json.loads(rounds[0]["bare DuckDB"][2])
+        theirs = json.loads(race(f"Offline, {options.rows:,} rows", BARE, folder, options.rounds)[0])
+        ours = column("SELECT any_value(value) FROM summaries GROUP BY metric ORDER BY metric", folder)
     if any(abs(a - b) > 1e-12 for a, b in zip(ours, theirs, strict=True)):
         sys.exit(f"The scores differ: {ours} against {theirs}")
-    seconds = {name: statistics.median(each[name][0] for each in rounds) for name in commands}
-    for name in commands:
-        print(f"{name:12} {seconds[name]:6.2f} s {max(each[name][1] for each in rounds):6.0f} MB")
-    print(f"{options.rows:,} rows, same scores: {seconds['evalyard'] / seconds['bare DuckDB']:.2f}× the bare script")
 
 
 if __name__ == "__main__":

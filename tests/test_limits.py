@@ -85,14 +85,13 @@ def reset(seen):
 
 
 STREAM = {"stream": {"transport": "sse", "text_path": "answer", "done": {"sentinel": "[DONE]"}}}
-QUICK = {"timeout_ms": 1000}
 BAD_ROWS = {
     "endless reply": ({}, lambda seen: endless(seen, b" " * MB), "16 MB"),
     "packed reply": ({}, lambda seen: web.Response(body=bomb(2000), headers={"Content-Encoding": "gzip"}), "16 MB"),
     "deep reply": ({}, lambda seen: status(200, f'{{"answer": {DEEP}}}'), "JSON"),
     "page": ({}, lambda seen: web.Response(text="<html>Sign in</html>", content_type="text/html"), "not JSON"),
     "reset": ({}, reset, "broke"),
-    "drip": (QUICK, lambda seen: endless(seen, b" ", 0.05), "time"),
+    "drip": ({"timeout_ms": 12_000}, lambda seen: endless(seen, b" ", 0.05), "time"),
     "endless frame": (STREAM, lambda seen: endless(seen, b"x" * MB), "16 MB"),
     "endless stream": (STREAM, lambda seen: endless(seen, b": " + b"x" * MB + b"\n\n"), "64 MB"),
     "callback": (

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
+# Stands for the file of a suite that was made from a command's arguments. It has no lines to point at.
+UNWRITTEN = Path("(comparison)")
+
 
 def shown(path: Path) -> str:
     """A path as the user would type it from here."""
@@ -25,7 +28,7 @@ class EvalyardError(Exception):
     """A failure that the user can mend. It is shown without a traceback, and the exit code is 2."""
 
     def __init__(self, message: str, where: Where | None = None) -> None:
-        super().__init__(f"{where}: {message}" if where else message)
+        super().__init__(f"{where}: {message}" if where and where.file.name != UNWRITTEN.name else message)
 
 
 class InputError(EvalyardError):

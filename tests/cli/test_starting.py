@@ -68,6 +68,7 @@ def test_score_needs_no_suite_and_can_write_one(project):
     assert figures(*command) == figures(*command, "--write-suite", "suites/s.yaml") == {"a": 1, "second": 0.5}
     assert figures("run", "suites/s.yaml", "--direct", "--json") == {"a": 1, "second": 0.5}
     assert figures("rescore", "latest", "suites/s.yaml", "--direct", "--json") == {"a": 1, "second": 0.5}
+    assert project.cli("score", "absent.csv", *command[2:]).err.startswith("The dataset absent.csv does not exist")
     project.cli(*command, "--write-suite", "a.jsonl").refused("holds something else")
 
 
@@ -102,3 +103,8 @@ def test_results_come_as_json(project):
         "sql SELECT(1)",
     ):
         assert json.loads(project.cli(*command.split(), "--json").out), command
+
+
+def test_an_interval_that_disagrees_with_its_test_is_explained(project):
+    project.rows(["x"] * 40, a=["x"] * 36 + ["y"] * 4, b=["y"] * 12 + ["x"] * 28)
+    assert "the test decides" in project.run(targets=["a", "b"]).out

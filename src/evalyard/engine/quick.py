@@ -10,7 +10,7 @@ import yaml
 from slugify import slugify
 
 from evalyard.engine.request import Request
-from evalyard.errors import InputError
+from evalyard.errors import UNWRITTEN, InputError
 from evalyard.formats.places import is_address
 
 
@@ -49,7 +49,7 @@ def quick_suite(
 
 
 def quick_request(dataset: str, outputs: Sequence[str], metrics: Sequence[str], **options: str | None) -> Request:
-    return Request(suite=Path("(comparison)"), suite_text=quick_suite(dataset, outputs, metrics, Path.cwd(), **options))
+    return Request(suite=UNWRITTEN, suite_text=quick_suite(dataset, outputs, metrics, Path.cwd(), **options))
 
 
 def _metric(text: str) -> Any:

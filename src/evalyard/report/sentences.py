@@ -210,6 +210,9 @@ def finding_details(comparison: Comparison) -> list[str]:
         for side, ids, rows in (("A", each.a_sample, each.a_better), ("B", each.b_sample, each.b_better))
         if rows
     ]
+    excludes_zero = each.ci_low is not None and each.ci_high is not None and each.ci_low * each.ci_high > 0
+    if excludes_zero and (each.p_adjusted or 0) >= ALPHA:
+        details.append("the interval leaves out 0, but it is approximate and uncorrected; the test decides")
     left_out = {
         "on one side only": each.n_unmatched,
         "with changed content": each.n_changed,
