@@ -155,11 +155,13 @@ def test_a_large_attachment_and_a_slow_pattern_cost_only_their_rows(project, app
     ("template", "phrase"),
     [
         ("{{ input * 10**10 }}", "too large"),
+        ("{{ [row] * 6**6 * 92 }}", "too large"),
+        ("{% for a in range(99999) %}{{ [input * 9999] }}{% endfor %}", "32 MB"),
         ("{% for a in range(99999) %}{{ input * 9999 }}{% endfor %}", "32 MB"),
         ("{{ 9.1\u07c2 }}", "does not parse"),
         (f"{{{{ {DEEP} }}}}", "nested too deeply"),
     ],
-    ids=["product", "loop", "foreign digit", "deep"],
+    ids=["product", "list product", "list loop", "loop", "foreign digit", "deep"],
 )
 def test_a_template_past_a_limit(project, app, template, phrase):
     project.rows(["x"])

@@ -139,7 +139,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         elif operator == "*":
             for sequence, times in ((left, right), (right, left)):
                 if isinstance(sequence, str | list | tuple) and isinstance(times, int):
-                    size = len(sequence) * times
+                    # An item of a list costs far more to write out than a character.
+                    size = times * (len(sequence) if isinstance(sequence, str) else 64 * len(repr(sequence)))
         if size > MAX_OUTPUT_CHARS:
             raise TemplateRuntimeError(f"the result of {operator} is too large")
         return super().call_binop(context, operator, left, right)

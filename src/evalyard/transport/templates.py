@@ -178,7 +178,9 @@ def _bounded(pieces: Iterator[str]) -> Iterator[str]:
     for piece in pieces:
         value = piece.value if isinstance(piece, Hole) else piece
         # Each piece counts for something, so that a loop of empty ones ends too.
-        size += 16 + (len(value) if isinstance(value, str) else 0)
+        size += 16 + len(
+            value if isinstance(value, str) else repr(value) if isinstance(value, list | tuple | dict) else ""
+        )
         if size > 2 * MAX_OUTPUT_CHARS:
             raise TemplateError(f"the template gives over {2 * MAX_OUTPUT_CHARS // 2**20} MB of text")
         yield piece
