@@ -8,7 +8,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from evalyard.errors import listing, shown
 from evalyard.transport.exchange import Exchange, Step
@@ -60,7 +60,7 @@ class Attachments:
 
         async def download(step: Step) -> HttpResponse:
             # A request of its own: none of the target's headers or parameters go to the file's host.
-            request = HttpRequest("GET", quote(place.partition("#")[0], safe="/:?&=@!$'()*+,;%[]"))
+            request = HttpRequest.to_fetch(place)
             async with downloads.network.open(request, downloads.route, anywhere=True) as response:
                 return await read(response, MAX_ATTACHMENT_BYTES)
 

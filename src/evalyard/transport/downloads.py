@@ -5,7 +5,7 @@ import glob
 import re
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from evalyard.control import Control
 from evalyard.errors import InputError, Where
@@ -45,7 +45,7 @@ def download(address: str, folder: Path, calls: Calls, where: Where | None) -> P
 
 
 async def _from_web(address: str, folder: Path, calls: Calls) -> Path:
-    request = HttpRequest("GET", quote(address.partition("#")[0], safe="/:?&=@!$'()*+,;%[]"))
+    request = HttpRequest.to_fetch(address)
     async with (
         asyncio.timeout(IDLE_TIMEOUT_S) as timer,
         calls.network.open(request, calls.route, anywhere=True) as response,

@@ -4,6 +4,7 @@ import codecs
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 from evalyard.formats.text import well_formed
 from evalyard.formats.values import parse_json
@@ -16,6 +17,11 @@ class HttpRequest:
     url: str
     headers: dict[str, str] = field(default_factory=dict)
     body: bytes | None = None
+
+    @classmethod
+    def to_fetch(cls, address: str) -> "HttpRequest":
+        """A bare GET of an address as a person wrote it."""
+        return cls("GET", url_encoded(address.partition("#")[0]))
 
     def with_header(self, name: str, value: str) -> "HttpRequest":
         others = {key: each for key, each in self.headers.items() if key.lower() != name.lower()}
@@ -40,6 +46,11 @@ class HttpResponse:
     @cached_property
     def json(self) -> Any:
         return parse_json(self.text)
+
+
+def url_encoded(text: str) -> str:
+    """Percent-encode what a URL cannot hold, and leave its own punctuation and escapes."""
+    return quote(text, safe="/:?&=@!$'()*+,;%[]")
 
 
 def codec_for(charset: str | None) -> str:

@@ -11,6 +11,7 @@ from jinja2 import TemplateError, TemplateSyntaxError, meta, nodes
 from evalyard.errors import InputError, Where
 from evalyard.formats.values import to_json
 from evalyard.secrets.credentials import REFERENCE
+from evalyard.transport.messages import url_encoded
 from evalyard.transport.sandbox import MAX_OUTPUT_CHARS, SANDBOX, Hole, JsonText, Setting, plain, text_of
 
 Variables = Mapping[str, Any]
@@ -27,7 +28,6 @@ _REFUSED = (
     nodes.FromImport,
     nodes.Extends,
 )
-_URL_SAFE = "/:?&=@!$'()*+,;%[]"
 
 
 class RenderError(Exception):
@@ -95,7 +95,7 @@ class Template:
         for piece in self._pieces(variables):
             text = self._text(piece)
             if not isinstance(piece, Hole) or (isinstance(piece.value, Setting) and "?" not in url):
-                url += text if text.isascii() and not url else quote(text, safe=_URL_SAFE)
+                url += text if text.isascii() and not url else url_encoded(text)
             else:
                 # A segment of dots would climb the path.
                 url += quote(text, safe="") if text.strip(".") else "%2E" * len(text)
