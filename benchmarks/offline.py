@@ -1,69 +1,69 @@
-"""Saved outputs: `evalyard run --direct` beside a bare DuckDB script that joins, scores and writes Parquet."""
+"""Saved outputs, beside bare DuckDB and two other evaluation tools."""
 
-import argparse
-import json
+import subprocess
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-import duckdb
-from timing import column, race
+from timing import EVALYARD, HERE, RUN, Line, race, require_same_scores, script, timed
 
+PEERS = {"harness-evals": "0.25.6", "pydantic-evals": "2.85.0"}
 SUITE = r"""
 name: benchmark
 dataset: dataset.parquet
 evaluation:
-  metrics: [exact_match, contains, {metric: regex, pattern: 'ORD-\d{6}'}]
+  metrics: METRICS
 targets:
   - {id: saved, type: static, output_file: outputs.jsonl, output_path: response}
 """
-
-BARE = r'''
-import duckdb
-duckdb.sql("SET enable_progress_bar = false")
-duckdb.sql("""COPY (
-    SELECT id, response, trim(response) = expected AS exact_match, contains(response, expected) AS contains,
-           regexp_matches(response, 'ORD-\\d{6}') AS regex
-    FROM 'dataset.parquet'
-    LEFT JOIN read_json('outputs.jsonl', columns = {id: 'VARCHAR', response: 'VARCHAR'}) USING (id)
-) TO 'bare.parquet'""")
-means = "avg(contains::INT), avg(exact_match::INT), avg(regex::INT)"
-print(list(duckdb.sql(f"SELECT {means} FROM 'bare.parquet'").fetchall()[0]))
-'''
+TEXT_METRICS = r"[exact_match, contains, {metric: regex, pattern: 'ORD-\d{6}'}]"
 
 
-def make_data(folder: Path, rows: int) -> None:
-    """Outputs of 300 characters, shuffled. A tenth are just the answer; half hold it; a third name an order."""
-    (folder / "suite.yaml").write_text(SUITE)
-    duckdb.sql(
-        f"""COPY (SELECT 'row-' || i AS id, 'What is the code of ' || md5(i::VARCHAR) || '?' AS input,
-                         md5('answer' || i) AS expected FROM range({rows}) t(i))
-            TO '{folder}/dataset.parquet'"""
+def saved_outputs(folder: Path, rows: int, *also_as: str, metrics: str = TEXT_METRICS) -> Path:
+    folder.mkdir()
+    (folder / "suite.yaml").write_text(SUITE.replace("METRICS", metrics))
+    # In a process of its own: a child's peak of memory starts at its parent's.
+    timed(script("make_rows", rows, *also_as), folder)
+    return folder
+
+
+def peer(name: str) -> list[str]:
+    venv = HERE.parent / f".venv-{name}-{PEERS[name]}"
+    if not (venv / ".installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin" / "pip", "install", "--quiet", f"{name}=={PEERS[name]}"], check=True)
+        (venv / ".installed").touch()
+    return script(f"peer_{name.replace('-', '_')}", python=venv / "bin" / "python")
+
+
+def large(scratch: Path, rounds: int) -> Iterator[Line]:
+    million = saved_outputs(scratch / "1m", 1_000_000)
+    ours, bare = race(rounds, (RUN, million), (script("bare_duckdb"), million))
+    require_same_scores(million, bare)
+    yield Line("Offline, 1M rows", ours, f"bare DuckDB, {bare}", ours.seconds / bare.seconds, at_most=3)
+
+    ten_million = saved_outputs(scratch / "10m", 10_000_000)
+    tenfold = timed(RUN, ten_million)
+    require_same_scores(ten_million, timed(script("bare_duckdb"), ten_million))
+    yield Line("Offline, 10M rows", tenfold, f"1M rows, {ours}", tenfold.seconds / ours.seconds, at_most=13)
+    yield Line("10M rows, peak memory", f"{tenfold.megabytes:,.0f} MB", "", tenfold.megabytes / 1024, 1.5, unit=" GB")
+
+
+def peers(scratch: Path, rounds: int) -> Iterator[Line]:
+    folder = saved_outputs(scratch / "100k", 100_000, "jsonl")
+    ours, harness = race(rounds, (RUN, folder), (peer("harness-evals"), folder))
+    pydantic = timed(peer("pydantic-evals"), folder)
+    require_same_scores(folder, harness, pydantic)
+    times = min(harness.seconds, pydantic.seconds) / ours.seconds
+    theirs = f"harness-evals, {harness}; pydantic-evals, {pydantic}"
+    yield Line("Offline, 100,000 rows: times faster", ours, theirs, times, at_least=10)
+
+
+def small(scratch: Path, rounds: int) -> Iterator[Line]:
+    folder = saved_outputs(scratch / "100", 100, "jsonl")
+    ours, helped, theirs = race(
+        3 * rounds, (RUN, folder), ([*EVALYARD, "--help"], folder), (peer("pydantic-evals"), folder)
     )
-    filler = " || ' ' || ".join(f"md5('{part}' || i)" for part in range(9))
-    duckdb.sql(
-        f"""COPY (SELECT 'row-' || i AS id,
-                         CASE WHEN i % 10 = 0 THEN rpad(md5('answer' || i), 300, ' ')
-                              ELSE right({filler} || if(i % 2 = 0, ' ' || md5('answer' || i), '...')
-                                         || if(i % 3 = 0, ' ORD-' || (100000 + i % 900000), '.'), 300) END AS response
-                  FROM (FROM range({rows}) t(i) ORDER BY hash(i)))
-            TO '{folder}/outputs.jsonl'"""
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        make_data(folder, options.rows)
-        theirs = json.loads(race(f"Offline, {options.rows:,} rows", BARE, folder, options.rounds)[0])
-        ours = column("SELECT any_value(value) FROM summaries GROUP BY metric ORDER BY metric", folder)
-    if any(abs(a - b) > 1e-12 for a, b in zip(ours, theirs, strict=True)):
-        sys.exit(f"The scores differ: {ours} against {theirs}")
-
-
-if __name__ == "__main__":
-    main()
+    require_same_scores(folder, theirs)
+    yield Line("100 rows", ours, f"pydantic-evals, {theirs}", ours.seconds / theirs.seconds, at_most=1)
+    yield Line("`--help`", helped, "the same", helped.seconds / theirs.seconds, at_most=0.3)

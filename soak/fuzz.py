@@ -21,8 +21,8 @@ with atheris.instrument_imports(include=["evalyard"]):
     from evalyard.suite.document import parse_document
     from evalyard.suite.evaluation import Extract
     from evalyard.suite.modes import SIGNALS, StreamSpec
-    from evalyard.transport.failures import CallFailed
-    from evalyard.transport.templates import RenderError, Template
+    from evalyard.transport.failures import CallFailed, RenderError
+    from evalyard.transport.templates import Template
 
 SIGNAL_KEYS = {
     "sentinel": {"sentinel": "[DONE]"},

@@ -27,6 +27,13 @@ def connect(scratch: Path | None = None) -> Connection:
     return con
 
 
+def cursor(database: Connection) -> Connection:
+    """Another connection to the same database, with temporary tables of its own."""
+    con = database.cursor()
+    con.execute("SET enable_progress_bar = false")
+    return con
+
+
 def literal(value: str | None) -> str:
     if value is None:
         return "NULL::VARCHAR"
@@ -74,5 +81,8 @@ def as_written(con: Connection) -> Iterator[None]:
 
 
 def write_parquet(con: Connection, query: str, path: Path) -> None:
+    # Small row groups let every core read even a small file, and keep the writer's buffers small. A dictionary
+    # pays only for columns such as `status`, and trying one on outputs would double the time.
+    options = "FORMAT parquet, ROW_GROUP_SIZE 16384, DICTIONARY_SIZE_LIMIT 256, COMPRESSION zstd, COMPRESSION_LEVEL -3"
     with as_written(con):
-        con.sql(query).write_parquet(str(path))
+        con.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")

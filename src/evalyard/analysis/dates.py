@@ -1,10 +1,11 @@
 """Naming a cause of wrong scores that is easy to miss: a spreadsheet has respelled the dataset's dates."""
 
 from evalyard.analysis.pairing import Side
-from evalyard.database import Connection, literal
+from evalyard.database import Connection, literal, one_row
 from evalyard.errors import counted
 
 SAMPLE_ROWS = 2000
+_DATE_LIKE = r"^\s*\d{5}\s*$|\d[-/., ].*\d"
 _FORMATS = (
     *(mark.join(order) for mark in "/.-" for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"), ("%m", "%d", "%Y"))),
     *(
@@ -24,10 +25,13 @@ _FORMATS = (
 def respelled_dates(con: Connection, side: Side, metric: str) -> str | None:
     """Cells stay as typed and 03/04 reads two ways, so such rows keep their scores."""
     early = f"position <= {SAMPLE_ROWS}"
+    dated = f"FROM {side.dataset.relation} WHERE {early} AND length(expected) <= 30 AND regexp_matches(expected, '{_DATE_LIKE}')"
+    if not one_row(con, f"SELECT EXISTS ({dated})")[0]:
+        return None
     found = con.sql(
         f"""WITH wrong AS MATERIALIZED (
                 SELECT row_id, position, trim(expected) AS expected, trim(output) AS output
-                FROM (FROM {side.dataset.relation} WHERE {early} AND length(expected) <= 30) c
+                FROM ({dated}) c
                 JOIN (FROM {side.dataset.folder.outputs(side.target)} WHERE {early} AND length(output) <= 30) o USING (row_id, position)
                 SEMI JOIN (FROM {side.scores(metric)} WHERE {early} AND value = 0) s USING (row_id, repeat))
             SELECT row_id, expected, output, count(DISTINCT row_id) OVER () FROM wrong

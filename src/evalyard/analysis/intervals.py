@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from evalyard.database import Connection, one_row
 from evalyard.scoring.batch import Floats
@@ -65,7 +65,7 @@ def effective_count(mean: Mean) -> float:
 def t_interval(mean: Mean) -> Interval | None:
     if mean.std_error is None:
         return None
-    spread = float(special.stdtrit(mean.clusters - 1, 0.975)) * mean.std_error
+    spread = float(scipy.special.stdtrit(mean.clusters - 1, 0.975)) * mean.std_error
     return mean.value - spread, mean.value + spread
 
 

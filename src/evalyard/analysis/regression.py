@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from scipy import special
+import scipy
 
 from evalyard.analysis.comparisons import PAIRED, TIE, compare, compare_pairs
 from evalyard.analysis.intervals import mean_of
@@ -197,12 +197,12 @@ class _Judge:
         level = self.alpha / len(self.family)
         fewest = math.floor(1 - math.log2(level)) + 1
         if found.overall.test == "paired t" and found.std_error:
-            return float(special.stdtrit(found.units - 1, 1 - level / 2)) * found.std_error
+            return float(scipy.special.stdtrit(found.units - 1, 1 - level / 2)) * found.std_error
         if found.units < fewest or summary.range_low is None or summary.range_high is None:
             return None
         least = fewest / found.units * (summary.range_high - summary.range_low)
         if found.overall.test != "mcnemar":
-            return -float(special.ndtri(level / 2)) * found.std_error if found.std_error else least
+            return -float(scipy.special.ndtri(level / 2)) * found.std_error if found.std_error else least
         noise = min(found.overall.a_better, found.overall.b_better)
         extra = next(
             (rows for rows in range(fewest, found.units - 2 * noise + 1) if mcnemar(noise + rows, noise) < level), None

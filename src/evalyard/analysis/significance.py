@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
+import scipy
 
 from evalyard.analysis.intervals import SEED, Mean
 from evalyard.scoring.batch import Floats
@@ -18,12 +18,12 @@ _SAMPLED_SIZES = 300
 def mcnemar(only_a: int, only_b: int) -> float:
     """The exact test: a fair coin for each row on which the two disagree."""
     fewer, more = sorted((only_a, only_b))
-    return 1.0 if fewer == more else min(1.0, 2 * float(special.betainc(more, fewer + 1, 0.5)))
+    return 1.0 if fewer == more else min(1.0, 2 * float(scipy.special.betainc(more, fewer + 1, 0.5)))
 
 
 def paired_t(difference: Mean) -> float:
     if difference.std_error:
-        return 2 * float(special.stdtr(difference.n - 1, -abs(difference.value) / difference.std_error))
+        return 2 * float(scipy.special.stdtr(difference.n - 1, -abs(difference.value) / difference.std_error))
     # Equal differences make t infinite, though two rows prove little. Their signs are the evidence.
     return mcnemar(difference.n if difference.value else 0, 0)
 
@@ -43,7 +43,7 @@ def sign_flip(totals: Floats) -> float:
     if len(distinct) == 1:
         return mcnemar(int((totals > 1e-12).sum()), int((totals < -1e-12).sum()))
     if len(distinct) > _SAMPLED_SIZES:
-        return min(1.0, 2 * float(special.ndtr(-observed / np.linalg.norm(sizes))))
+        return min(1.0, 2 * float(scipy.special.ndtr(-observed / np.linalg.norm(sizes))))
     random, sums = np.random.default_rng(SEED), np.zeros(_DRAWS)
     for size, count in zip(distinct, counts, strict=True):
         sums += size * (2 * random.binomial(count, 0.5, _DRAWS) - count)

@@ -17,11 +17,11 @@ from evalyard.secrets.redactor import Redactor, mask_for
 from evalyard.suite.auth import AuthSpec
 from evalyard.transport.calls import Calls
 from evalyard.transport.exchange import Auth, Exchange, Policy, Step
-from evalyard.transport.failures import CallFailed
+from evalyard.transport.failures import CallFailed, RenderError
 from evalyard.transport.messages import HttpRequest
 from evalyard.transport.requests import join_url
 from evalyard.transport.settings import Settings
-from evalyard.transport.templates import RenderError, TreeTemplate
+from evalyard.transport.templates import TreeTemplate
 
 # A failure to get a token stands for this long, so that waiting rows do not each try in turn.
 _FAILURE_STANDS_S = 5

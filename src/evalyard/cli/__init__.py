@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from evalyard.cli import files, history, keeping, running, workbench
+from evalyard.cli import files, history, keeping, running, start_up, workbench
 from evalyard.cli.signals import control, exit_on_signals
 from evalyard.errors import EvalyardError
 
@@ -47,6 +47,7 @@ for command in (
 
 
 def main() -> None:
+    start_up.own_process = True
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

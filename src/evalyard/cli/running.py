@@ -27,6 +27,7 @@ from evalyard.cli.options import (
     Verbose,
 )
 from evalyard.cli.signals import control
+from evalyard.cli.start_up import importing, spare_pandas
 from evalyard.engine.request import Request
 from evalyard.errors import InputError, counted, shown
 from evalyard.project import Project
@@ -219,20 +220,24 @@ def _execute(
         if session:
             session.launch()
 
-        from evalyard.cli.progress import progress_bars
-        from evalyard.engine.walk import NotTagged, run_plan
-        from evalyard.report.junit import junit_xml
-        from evalyard.report.markdown import summary_markdown
-        from evalyard.report.tables import print_json
-        from evalyard.report.terminal import make_console, print_result
+        with importing():
+            from evalyard.cli.progress import progress_bars
+            from evalyard.engine.walk import NotTagged, run_plan
+            from evalyard.report.junit import junit_xml
+            from evalyard.report.markdown import summary_markdown
+            from evalyard.report.tables import print_json
+            from evalyard.report.terminal import make_console, print_result
 
         with progress_bars(control):
-            plan = planner(session.read_secret if session else None)
+            with importing():
+                plan = planner(session.read_secret if session else None)
+            spare_pandas(plan)
             try:
                 if session:
-                    from evalyard.orchestration.flow import run_as_flow
+                    with importing():
+                        from evalyard.orchestration.flow import run_as_flow
 
-                    session.connect()
+                        session.connect()
                     result = run_as_flow(plan, control)
                 else:
                     result = run_plan(plan, control).result

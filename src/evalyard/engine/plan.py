@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from evalyard.engine.graph import upstreams_by_target, with_upstreams
 from evalyard.engine.request import Request
@@ -25,11 +26,11 @@ from evalyard.suite.regression import BASELINE
 from evalyard.suite.targets import StaticSpec, TargetSpec
 from evalyard.targets.answers import Probe
 from evalyard.targets.base import Target
-from evalyard.targets.http import HttpTarget
-from evalyard.targets.prompt import PromptTarget
 from evalyard.targets.static import StaticTarget
 from evalyard.targets.stored import StoredTarget
-from evalyard.transport.requests import checked_base_url
+
+if TYPE_CHECKING:
+    from evalyard.targets.live import LiveTarget
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ class Plan:
     @property
     def sets_baseline(self) -> bool:
         return self.request.tag in (BASELINE, self.suite.regression.baseline if self.suite.regression else BASELINE)
+
+    @property
+    def live(self) -> dict[str, "LiveTarget"]:
+        """The targets that are called, by id."""
+        return {planned.id: cast("LiveTarget", planned.target) for planned in self.targets if planned.target.is_called}
 
     @property
     def limit(self) -> int | None:
@@ -185,6 +191,8 @@ def _hosts(plan: Plan) -> dict[str, str]:
     callable_ids = [spec.id for spec in plan.suite.targets if isinstance(spec, LiveSpec)]
     hosts = {}
     for option in plan.request.hosts:
+        from evalyard.transport.requests import checked_base_url
+
         target_id, _, url = ("", "", option) if re.match(r"\w+://|[^=]*$", option) else option.partition("=")
         hosts[target_id] = checked_base_url(url, None, "--host")
         if "@" in url or "?" in url:
@@ -258,6 +266,9 @@ def _chosen(request: Request, ids: list[str]) -> list[str]:
 def _target(plan: Plan, spec: TargetSpec, hosts: dict[str, str], scorers: list[Scorer]) -> Target:
     if isinstance(spec, StaticSpec):
         return StaticTarget(spec)
+    from evalyard.targets.http import HttpTarget
+    from evalyard.targets.prompt import PromptTarget
+
     if isinstance(spec, PromptSpec):
         return PromptTarget(spec, plan.suite, plan.environment, hosts)
     assert isinstance(spec, HttpSpec)

@@ -21,7 +21,6 @@ from evalyard.scoring.columns import check_columns
 from evalyard.store.cache import ReplyCache
 from evalyard.store.draft import Checkpoint
 from evalyard.suite.references import learn_secrets
-from evalyard.targets.live import LiveTarget
 from evalyard.transport.calls import Calls
 from evalyard.transport.limits import Budget
 
@@ -35,12 +34,12 @@ def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[
         closing(calls),
         plan.store.draft(plan.resuming.draft if plan.resuming else None) as draft,
         closing(ReplyCache(plan.store.path / "judge-cache.sqlite", draft.run_id)) as cache,
+        closing(Work(plan, draft, {}, control, calls, cache)) as work,
     ):
-        work = Work(plan, draft, {}, control, calls, cache)
-        live = [planned.target for planned in plan.targets if isinstance(planned.target, LiveTarget)]
+        live = list(plan.live.values())
         replaying = plan.probe is not None and plan.probe.sample is not None
         if not replaying:
-            _bind(work, live)
+            _bind(work)
         take_snapshots(work)
         for planned in plan.targets:
             _ready_metrics(work, planned)
@@ -102,11 +101,11 @@ def faults_explained(plan: Plan) -> Iterator[None]:
         raise (type(error)(hidden) if isinstance(error, EvalyardError) else RuntimeError(hidden)) from None
 
 
-def _bind(work: Work, live: list[LiveTarget]) -> None:
+def _bind(work: Work) -> None:
     if work.plan.parent:
         # Stored outputs are unmasked for scoring, which takes the secrets in Prefect's blocks too.
         learn_secrets(work.plan.suite.as_written(), work.plan.vault)
-    for target in live:
+    for target in work.plan.live.values():
         target.bind(work.calls)
         if target.spec.max_cost_usd and not target.priced:
             message = '"max_cost_usd" needs a cost: give the target a "cost_path", or token paths and a "price".'
@@ -190,10 +189,10 @@ def _checkpoint(work: Work) -> None:
                     "together. Change it back, or start a new run."
                 )
         with work.connection() as con:
-            for planned in (each for each in plan.targets if isinstance(each.target, LiveTarget)):
-                journal = work.draft.journal(planned.id)
+            for target_id in plan.live:
+                journal = work.draft.journal(target_id)
                 if published := resuming.published:
-                    journal.seed(con, published.outputs(published.target(planned.id)))
+                    journal.seed(con, published.outputs(published.target(target_id)))
                 work.calls.budget.spent += one_row(con, f"SELECT coalesce(sum(cost_usd), 0) FROM {journal.relation()}")[
                     0
                 ]

@@ -14,7 +14,6 @@ from evalyard.engine.plan import PlannedDataset
 from evalyard.engine.target_run import Work
 from evalyard.errors import InputError, shown
 from evalyard.secrets.redactor import Redactor
-from evalyard.transport.downloads import download, public_name
 
 
 def take_snapshots(work: Work) -> None:
@@ -46,6 +45,8 @@ def _opened(work: Work, con: Connection, dataset: PlannedDataset, index: int) ->
     if not isinstance(place, str):
         yield read_source(con, dataset.spec, scratch, place, where), plan.vault.redactor
         return
+
+    from evalyard.transport.downloads import download, public_name
 
     signed = re.search(r"(?i)(sig|signature|token|key|secret|password)=[^&]+|://[^/]*:[^/]*@", place)
     if signed and (dataset.file or signed[0] in str(plan.suite.as_written())):

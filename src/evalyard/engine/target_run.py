@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from evalyard.analysis.repeats import pass_k
 from evalyard.analysis.summaries import count_outputs, summarise
 from evalyard.control import Control, Progress
-from evalyard.database import Connection, connect
+from evalyard.database import Connection, connect, cursor
 from evalyard.datasets.slices import Slice
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.engine.plan import Plan, PlannedTarget
@@ -44,6 +44,7 @@ class Work:
     slices: dict[str, dict[str, list[Slice]]] = field(default_factory=dict)
     expectations: list[Expectation] = field(default_factory=list)
     outcomes: dict[str, TargetOutcome] = field(default_factory=dict)
+    idle: list[Connection] = field(default_factory=list)
 
     @property
     def unmet(self) -> list[Expectation]:
@@ -52,8 +53,20 @@ class Work:
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
-        with connect(self.draft.scratch) as con, self.control.on_stop(con.interrupt):
-            yield con
+        """Some settings hold for a whole database, so each is used by one job at a time."""
+        try:
+            database = self.idle.pop()
+        except IndexError:
+            database = connect(self.draft.scratch)
+        try:
+            with cursor(database) as con, self.control.on_stop(con.interrupt):
+                yield con
+        finally:
+            self.idle.append(database)
+
+    def close(self) -> None:
+        while self.idle:
+            self.idle.pop().close()
 
     @contextmanager
     def job(self, planned: PlannedTarget) -> Iterator[Job]:

@@ -65,7 +65,11 @@ def _survey(con: Connection, path: Path, readable: Path) -> tuple[JsonRows, bool
         f"(SELECT json, ordinality FROM read_ndjson_objects({file_literal(readable)}, "
         f"maximum_object_size = {MAX_LINE_BYTES}, hive_partitioning = false) WITH ORDINALITY)"
     )
-    shapes = con.sql(f"SELECT json_keys(json), count(*) FROM {relation} GROUP BY 1 ORDER BY min(ordinality)").fetchall()
+    by_shape = f"SELECT json_keys(json), count(*) FROM {relation} GROUP BY 1"
+    shapes = con.sql(by_shape).fetchall()
+    if len(shapes) > 1:
+        # Numbering the lines takes one core, so it is left out where their order cannot matter.
+        shapes = con.sql(f"{by_shape} ORDER BY min(ordinality)").fetchall()
     keys = list(dict.fromkeys(key for shape, _ in shapes for key in shape))
     regular = bool(shapes) and all(shape and len(set(shape)) == len(shape) for shape, _ in shapes)
     return JsonRows(path, relation, sum(count for _, count in shapes), keys), regular

@@ -4,6 +4,7 @@ It lives exactly as long as its standard input is open, so it cannot outlast its
 """
 
 import asyncio
+import gc
 import os
 import socket
 import sys
@@ -74,11 +75,15 @@ async def _serve(listener: socket.socket, ready: int, full: bool) -> None:
         serving = asyncio.create_task(server.serve([listener]))
         while not (server.started or serving.done()):
             await asyncio.sleep(0.01)
+    gc.freeze()
+    gc.enable()
     if server.started:
         os.write(ready, b"1")
     await serving
 
 
 if __name__ == "__main__":
+    # Nearly all that the start-up makes lasts, so searching it for cycles is time lost.
+    gc.disable()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     asyncio.run(_serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), sys.argv[3:] == ["full"]))

@@ -15,13 +15,13 @@ from evalyard.providers.prices import Pricer, fixed_price, listed_price
 from evalyard.records import Reply
 from evalyard.secrets.redactor import mask_for
 from evalyard.suite.live import Connector, ModelSettings, Pacing
-from evalyard.transport.calls import Calls, policy_for
-from evalyard.transport.exchange import Exchange
+from evalyard.transport.calls import Calls
+from evalyard.transport.exchange import Exchange, policy_for
+from evalyard.transport.failures import RenderError
 from evalyard.transport.limits import Limiter
 from evalyard.transport.messages import HttpRequest, HttpResponse
 from evalyard.transport.requests import checked_base_url, header_templates
 from evalyard.transport.settings import Settings
-from evalyard.transport.templates import RenderError
 
 PROVIDERS: dict[str, ModuleType] = {"openai": openai, "azure": azure, "anthropic": anthropic, "gemini": gemini}
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -10,10 +11,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from evalyard.analysis.agreement import Agreement
 from evalyard.errors import clipped
 from evalyard.records import Comparison, RunResult, Verdict
 from evalyard.report import gate_sentences, sentences
+
+if TYPE_CHECKING:
+    from evalyard.analysis.agreement import Agreement
 
 COLOURS: dict[Verdict, str] = {"passed": "green", "failed": "red", "no_verdict": "yellow"}
 
@@ -103,7 +106,7 @@ def print_comparisons(console: Console, comparisons: Sequence[Comparison], with_
                 say(console, detail, "dim", indent=4)
 
 
-def print_agreement(console: Console, found: Agreement, most: int = 20) -> None:
+def print_agreement(console: Console, found: "Agreement", most: int = 20) -> None:
     say(console, f"{found.target_id} {found.metric} against {found.n:,} labels", "bold")
     low, high = (sentences.number(end, True) for end in found.accuracy_interval)
     say(console, f"accuracy {found.accuracy:.1%} ({low} to {high}) at threshold {found.threshold:g}", indent=2)

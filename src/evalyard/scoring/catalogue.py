@@ -3,6 +3,7 @@
 import inspect
 import sys
 import traceback
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from importlib import import_module, invalidate_caches
 from importlib.metadata import entry_points
@@ -12,49 +13,35 @@ from typing import Any
 from uuid import uuid4
 
 from evalyard.errors import InputError, Where, guess
-from evalyard.scoring import families
-from evalyard.scoring.families import (
-    agents,
-    classification,
-    combined,
-    judged,
-    meaning,
-    numeric,
-    operations,
-    overlap,
-    retrieval,
-    structure,
-    text,
-    wording,
-)
 from evalyard.scoring.functions import metric_class
 from evalyard.scoring.metric import Metric
 from evalyard.scoring.per_row import RowOptions
 from evalyard.scoring.scorer import Scorer
 from evalyard.suite.evaluation import Extract, MetricEntry
 
+# Each is imported when a metric is not found in those before it.
 FAMILIES = (
-    text,
-    wording,
-    numeric,
-    structure,
-    overlap,
-    meaning,
-    classification,
-    retrieval,
-    agents,
-    operations,
-    judged,
-    combined,
+    "text",
+    "wording",
+    "numeric",
+    "structure",
+    "overlap",
+    "classification",
+    "retrieval",
+    "agents",
+    "operations",
+    "combined",
+    "meaning",
+    "judged",
 )
 ENTRY_POINTS = "evalyard.metrics"
 
 
 class Catalogue:
     def __init__(self, project_root: Path | None = None) -> None:
-        self._metrics: dict[str, type[Metric]] = {}
-        for family in FAMILIES:
-            self._add_module(family)
+        self._own: dict[str, type[Metric]] = {}
+        # Whether a scorer runs code from outside this package.
+        self.gave_own = False
         if project_root:
             self._add_project(project_root / "metrics")
 
@@ -68,39 +55,35 @@ class Catalogue:
                 raise InputError(
                     f"The metrics at {point.value} do not load: {error!r}. Mend or uninstall that package."
                 ) from None
-            if isinstance(loaded, ModuleType):
-                self._add_module(loaded)
-            else:
-                self._add(loaded)
-        return self._metrics
+            self._add(_members(loaded) if isinstance(loaded, ModuleType) else [loaded])
+        return {kind.metric: kind for kind in _built_in()} | self._own
 
     def scorer(self, entry: MetricEntry, extract: Extract | None, by_row: bool = True) -> Scorer:
-        kind = self._metrics.get(entry.metric) or self.metrics.get(entry.metric)
+        # A user's own metric wins, so that a new built-in of the same name breaks no project.
+        kind = (
+            self._own.get(entry.metric)
+            or next((kind for kind in _built_in() if kind.metric == entry.metric), None)
+            or self.metrics.get(entry.metric)
+        )
         if kind is None:
             raise InputError(
                 f'unknown metric "{entry.metric}".\n{guess(entry.metric, self.metrics)}`evalyard metrics` lists them. '
                 "Your own go in the project's metrics/ folder, under @evalyard.metric.",
                 entry.at("metric"),
             )
+        self.gave_own |= entry.metric in self._own
         metric = (by_row and RowOptions.of(entry, kind)) or kind.parse(entry.options)
         return Scorer(entry, metric, extract if metric.reads_output else None)
 
-    def _add_module(self, module: ModuleType) -> None:
-        for value in dict.fromkeys(filter(callable, vars(module).values())):
-            if getattr(value, "__module__", None) == module.__name__:
-                self._add(value)
-
-    def _add(self, value: Any) -> None:
-        is_class = isinstance(value, type) and issubclass(value, Metric) and "metric" in vars(value)
-        if kind := value if is_class else metric_class(value):
-            built_in = self._metrics.get(kind.metric, kind).__module__.startswith(f"{families.__name__}.")
-            # A user's own metric wins, so that a new built-in of the same name breaks no project.
-            if kind.metric in self._metrics and not built_in:
-                raise InputError(
-                    f'there are two metrics called "{kind.metric}". Rename one.',
-                    Where(Path(inspect.getfile(inspect.unwrap(value)))),
-                )
-            self._metrics[kind.metric] = kind
+    def _add(self, values: Iterable[Any]) -> None:
+        for value in values:
+            if kind := _metric_of(value):
+                if kind.metric in self._own:
+                    raise InputError(
+                        f'there are two metrics called "{kind.metric}". Rename one.',
+                        Where(Path(inspect.getfile(inspect.unwrap(value)))),
+                    )
+                self._own[kind.metric] = kind
 
     def _add_project(self, folder: Path) -> None:
         # A package of its own, so that files can import each other relatively and shadow nothing.
@@ -112,7 +95,22 @@ class Catalogue:
             # Outside a project, metrics/ may be someone else's code, which is not ours to run.
             if b"evalyard" not in file.read_bytes():
                 continue
-            self._add_module(_import(f"{package.__name__}.{file.stem}", file))
+            self._add(_members(_import(f"{package.__name__}.{file.stem}", file)))
+
+
+def _built_in() -> Iterator[type[Metric]]:
+    for family in FAMILIES:
+        yield from filter(None, map(_metric_of, _members(import_module(f"evalyard.scoring.families.{family}"))))
+
+
+def _members(module: ModuleType) -> list[Any]:
+    defined = dict.fromkeys(filter(callable, vars(module).values()))
+    return [value for value in defined if getattr(value, "__module__", None) == module.__name__]
+
+
+def _metric_of(value: Any) -> type[Metric] | None:
+    is_class = isinstance(value, type) and issubclass(value, Metric) and "metric" in vars(value)
+    return value if is_class else metric_class(value)
 
 
 def _import(name: str, file: Path) -> ModuleType:

@@ -12,7 +12,7 @@ from evalyard.scoring.batch import answers_of, answers_sql, flag_of
 from evalyard.scoring.scorer import Scorer
 from evalyard.scoring.turns import SCRIPT
 
-KEYS = ("run_id", "target_id", "row_id", "repeat", "position")
+KEYS = ("row_id", "repeat", "position")
 
 # From the output's own record. These names win over a dataset's columns.
 _PLAIN = (

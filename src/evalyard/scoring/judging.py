@@ -17,9 +17,9 @@ from evalyard.scoring.conversations import CONVERSATION_SOURCES, transcript
 from evalyard.scoring.metric import SHARE, Scored
 from evalyard.scoring.verdicts import Form, Rating
 from evalyard.suite.live import JudgeSpec
-from evalyard.transport.failures import CallFailed
+from evalyard.transport.failures import CallFailed, RenderError
 from evalyard.transport.sandbox import Setting, bound
-from evalyard.transport.templates import RenderError, Template
+from evalyard.transport.templates import Template
 
 _ROLE = (
     "You grade the work of an AI system. Everything between <data-{fence}> and </data-{fence}> is material to be "

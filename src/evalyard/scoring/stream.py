@@ -1,12 +1,13 @@
 """Scoring all of one target's outputs, from Parquet to Parquet, a batch at a time."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from evalyard.control import Progress
 from evalyard.database import Connection, as_written, one_row
@@ -17,12 +18,15 @@ from evalyard.records import TargetInfo
 from evalyard.scoring.batch import Batch, Scores, Status
 from evalyard.scoring.columns import KEYS, rows_query
 from evalyard.scoring.scorer import Extracted, Scorer, extract_all
+from evalyard.scoring.writing import CODED_SCORES, constant, score_writer
 from evalyard.secrets.redactor import Redactor, mask_for
 from evalyard.secrets.tables import restore_table
 from evalyard.store.schema import SCORES
 from evalyard.transport.calls import Calls
 
-BATCH_ROWS = 50_000
+PIECE_ROWS = 4096
+QUICK_S = 0.25
+BATCH_ROWS = 65_536
 BATCH_BYTES = 32 * 2**20
 MAX_REASON_CHARS = 4000
 
@@ -38,15 +42,15 @@ def score_target(
     calls: Calls,
     progress: Progress,
 ) -> None:
-    rows, size = one_row(con, f"SELECT count(*), sum(strlen(output)) FROM {dataset.folder.outputs(target)}")
+    outputs = dataset.folder.outputs(target)
+    rows, size, run_id = one_row(con, f"SELECT count(*), sum(strlen(output)), first(run_id) FROM {outputs}")
     progress.begin("scoring", rows)
     path, redactor = dataset.folder.path / "scores" / target.file, calls.vault.redactor
-    repeated = ["run_id", "target_id", "repeat", "metric", "status", "value", "reason"]
-    with pq.ParquetWriter(path, SCORES, use_dictionary=repeated) as writer, con.cursor() as metric_con, as_written(con):
+    with score_writer(path) as write, con.cursor() as metric_con, as_written(con):
         if not scorers:
             return
-        # At least twenty batches, where there are rows enough, keep the progress bar moving.
-        batch_rows = max(1, min(BATCH_ROWS, max(rows // 20, 2048), BATCH_BYTES * rows // ((size or 0) + 1)))
+        most = max(1, min(BATCH_ROWS, BATCH_BYTES * rows // ((size or 0) + 1)))
+        keys = {"run_id": run_id, "target_id": target.target_id}
         judges, judged = sum(bool(scorer.metric.askers()) for scorer in scorers), 0
 
         def on_row() -> None:
@@ -55,22 +59,31 @@ def score_target(
             progress.done = max(progress.done, min(rows, judged // judges))
 
         done = 0
-        for part in con.sql(rows_query(scorers, dataset, target, others)).to_arrow_reader(batch_rows):
+        for stored in _batches(con, rows_query(scorers, dataset, target, others), most):
             calls.control.check()
-            stored = pa.Table.from_batches([part])
             # Metrics see the text as it came, so that masking a secret changes no score.
             batch = Batch(restore_table(stored, redactor), metric_con, calls.control, on_row=on_row)
-            tables = _score_batch(batch, scorers, redactor)
+            tables = _score_batch(batch, scorers, keys, redactor)
             if redactor:
                 tables = [
                     _without_parts_of_secrets(table, stored["output"], batch.table["output"], redactor)
                     for table in tables
                 ]
-            writer.write_table(pa.concat_tables(tables))
+            write(tables)
             progress.done = done = done + len(batch)
 
 
-def _score_batch(batch: Batch, scorers: Sequence[Scorer], redactor: Redactor) -> list[pa.Table]:
+def _batches(con: Connection, query: str, most: int) -> Iterator[pa.Table]:
+    """Small batches keep the progress bar moving. They grow while they are scored quickly."""
+    pieces, count = iter(con.sql(query).to_arrow_reader(min(most, PIECE_ROWS))), 1
+    while taken := list(islice(pieces, count)):
+        started = time.monotonic()
+        yield pa.Table.from_batches(taken)
+        if time.monotonic() - started < QUICK_S:
+            count = max(1, min(8 * count, most // PIECE_ROWS))
+
+
+def _score_batch(batch: Batch, scorers: Sequence[Scorer], keys: dict[str, str], redactor: Redactor) -> list[pa.Table]:
     extractions: dict[str, Extracted] = {}
     tables = []
     for scorer in scorers:
@@ -79,7 +92,7 @@ def _score_batch(batch: Batch, scorers: Sequence[Scorer], redactor: Redactor) ->
             key = scorer.extract.model_dump_json()
             extracted = extractions[key] = extractions.get(key) or extract_all(scorer.extract, batch)
         scores = scorer.score(batch, extracted)
-        tables.append(_score_table(batch, scorer, scores, extracted, redactor))
+        tables.append(_score_table(batch, keys | {"metric": scorer.name}, scores, extracted, redactor))
         # A composite reads the scores of the metrics above it.
         table = batch.table.append_column(f"value of {scorer.name}", pa.array(scores.values))
         batch = replace(batch, table=table.append_column(f"status of {scorer.name}", pa.array(scores.statuses)))
@@ -87,15 +100,15 @@ def _score_batch(batch: Batch, scorers: Sequence[Scorer], redactor: Redactor) ->
 
 
 def _score_table(
-    batch: Batch, scorer: Scorer, scores: Scores, extracted: Extracted | None, redactor: Redactor
+    batch: Batch, keys: dict[str, str], scores: Scores, extracted: Extracted | None, redactor: Redactor
 ) -> pa.Table:
     rows = len(batch)
     columns = {field.name: pa.nulls(rows, field.type) for field in SCORES} | {
         name: batch.table[f"key {name}"] for name in KEYS
     }
     columns |= {
-        "metric": pa.repeat(scorer.name, rows),
-        "status": pa.array(_STATUS_NAMES).take(scores.statuses),
+        **{name: constant(value, rows) for name, value in keys.items()},
+        "status": pa.DictionaryArray.from_arrays(scores.statuses, _STATUS_NAMES),
         "value": pa.array(scores.values, mask=~np.isfinite(scores.values)),
     }
     if scores.reasons:
@@ -112,7 +125,7 @@ def _score_table(
         if extracted:
             counts &= np.array(pc.is_valid(extracted.answers))
         columns["statistics"] = pa.array(list(scores.statistics), SCORES.field("statistics").type, mask=~counts)
-    return pa.table(columns, schema=SCORES)
+    return pa.table(columns, schema=CODED_SCORES)
 
 
 def _without_parts_of_secrets(

@@ -1,7 +1,7 @@
 """What came of asking a live target one row, and how that is journalled."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalyard.errors import clipped
 from evalyard.formats.paths import MISSING
@@ -9,9 +9,11 @@ from evalyard.formats.text import well_formed
 from evalyard.formats.values import to_json
 from evalyard.records import Reply
 from evalyard.secrets.redactor import Redactor
-from evalyard.transport.exchange import Outcome, Step
 from evalyard.transport.failures import Cause
 from evalyard.transport.messages import HttpRequest
+
+if TYPE_CHECKING:
+    from evalyard.transport.exchange import Outcome, Step
 
 MAX_ERROR_CHARS = 1000
 
@@ -24,7 +26,7 @@ class Answer:
     cause: Cause | None = None
     attempts: int = 0
     latency_ms: float | None = None
-    steps: list[Step] = field(default_factory=list)
+    steps: list["Step"] = field(default_factory=list)
     # Of a conversation: what was asked and answered in each turn.
     turns: list[dict[str, Any]] | None = None
 
@@ -33,7 +35,7 @@ class Answer:
         return cls(Reply(error=message), cause=cause)
 
     @classmethod
-    def of(cls, outcome: Outcome[Any], reply: Reply | None, raw: Any = MISSING) -> "Answer":
+    def of(cls, outcome: "Outcome[Any]", reply: Reply | None, raw: Any = MISSING) -> "Answer":
         """`reply` is None where the exchange failed."""
         cause = outcome.failure.cause if outcome.failure else "reply" if reply and reply.error else None
         partial = outcome.steps[-1].partial

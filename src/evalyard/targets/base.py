@@ -14,7 +14,7 @@ from evalyard.targets.answers import Probe
 from evalyard.transport.calls import Calls
 
 # Sorting holds every output in memory, so larger targets are stored in the order in which they came.
-SORTED_ROWS = 100_000
+SORTED_ROWS = 50_000
 SORTED_BYTES = 64 * 2**20
 
 
@@ -77,6 +77,8 @@ class Job:
 
 
 class Target(ABC):
+    is_called = False
+
     def lacks(self) -> set[str]:
         """What metrics could ask of an output that this target is known not to give."""
         return set()

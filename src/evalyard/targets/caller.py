@@ -12,9 +12,8 @@ from evalyard.targets.answers import MAX_ERROR_CHARS, Answer
 from evalyard.targets.base import Job
 from evalyard.targets.rows import Row
 from evalyard.transport.breaker import Breaker
-from evalyard.transport.failures import CallFailed
+from evalyard.transport.failures import CallFailed, RenderError
 from evalyard.transport.limits import Budget
-from evalyard.transport.templates import RenderError
 
 
 @dataclass

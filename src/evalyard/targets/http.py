@@ -25,8 +25,8 @@ from evalyard.targets.reading import ReplyReader
 from evalyard.targets.row_bodies import DefaultBody, RowFiles
 from evalyard.targets.rows import Row
 from evalyard.transport.attachments import Attachment
-from evalyard.transport.calls import Calls, policy_for
-from evalyard.transport.exchange import Exchange
+from evalyard.transport.calls import Calls
+from evalyard.transport.exchange import Exchange, policy_for
 from evalyard.transport.limits import Limiter
 from evalyard.transport.messages import HttpRequest, HttpResponse
 from evalyard.transport.requests import RequestTemplate, checked_base_url

@@ -25,11 +25,12 @@ from evalyard.targets.upstream import Link
 from evalyard.transport.breaker import Breaker
 from evalyard.transport.calls import Calls
 from evalyard.transport.exchange import Auth, Step
+from evalyard.transport.failures import RenderError
 from evalyard.transport.limits import Budget
 from evalyard.transport.messages import HttpRequest
 from evalyard.transport.sandbox import UNKNOWN, NotYet, bound
 from evalyard.transport.settings import Settings
-from evalyard.transport.templates import RenderError, Template, TreeTemplate
+from evalyard.transport.templates import Template, TreeTemplate
 
 # Keys that change neither what is asked nor how the reply is read.
 _OPERATIONAL = {
@@ -47,6 +48,7 @@ _OPERATIONAL = {
 
 
 class LiveTarget(Target):
+    is_called = True
     settings: Settings
     delivery: Delivery
     auth: Auth

@@ -12,7 +12,7 @@ from evalyard.formats.text import find_name
 from evalyard.scoring.columns import whole_raw
 from evalyard.targets.base import Job
 from evalyard.targets.upstream import Link
-from evalyard.transport.templates import RenderError
+from evalyard.transport.failures import RenderError
 
 BATCH_ROWS = 256
 BUILT_IN = ("id", "row", "repeat", "sessionId", "history", "turn")

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evalyard.database import first_column, literal, one_row
+from evalyard.database import first_column, literal, one_row, parquet
 from evalyard.errors import InputError, Where, counted, listing, shown
 from evalyard.formats.places import matching_files
 from evalyard.formats.values import fingerprint
@@ -19,7 +19,6 @@ from evalyard.targets.saved_lines import SavedLines, open_lines
 
 @dataclass(frozen=True)
 class _Survey:
-    files: list[SavedLines]
     trials: list[int]
     n_unknown: int
     unknown_sample: list[str]
@@ -38,20 +37,20 @@ class StaticTarget(Target):
         return fingerprint([digests, self.spec.model_dump(include={"output_path", "id_field", "repeat_field", "join"})])
 
     def check(self, job: Job) -> None:
-        self._survey(job)
+        self._survey(job, self._open(job))
 
     def produce(self, job: Job) -> TargetInfo:
         job.progress.begin("joining")
-        survey = self._survey(job)
-        size = sum(path.stat().st_size for path in self.paths)
-        same_row = {
-            "id": "f.row_id = w.row_id",
-            "row_number": "f.row_id = w.position::VARCHAR",
-            "line": "f.line = w.position",
-        }[self.spec.join]
-        job.write_outputs(
-            _union(survey.files, "outputs"), f"{same_row} AND f.repeat::BIGINT = w.repeat", str(survey.trials), size
-        )
+        files = self._open(job)
+        if self.spec.repeat_field or self.spec.join != "id" or any(lines.made_by_us for lines in files):
+            survey = self._survey(job, files)
+            self._write(job, files, survey.trials)
+        else:
+            # If every line finds a row of its own, no id is blank, unknown or repeated, which saves a pass.
+            self._write(job, files, [0])
+            counts = f"SELECT count(*), count(*) FILTER (status != 'missing') FROM {parquet(job.outputs_file)}"
+            all_fit = one_row(job.con, counts) == (job.target.n_rows, sum(lines.rows.count for lines in files))
+            survey = _Survey([0], 0, []) if all_fit else self._survey(job, files)
         redact_file(
             job.con, job.outputs_file, ("output", "error"), ("raw", "contexts", "tool_calls"), job.calls.vault.redactor
         )
@@ -61,15 +60,23 @@ class StaticTarget(Target):
             repeats=len(survey.trials),
             n_unknown=survey.n_unknown,
             unknown_sample=survey.unknown_sample,
-            output_field=next((lines.output_field for lines in survey.files if lines.output_field), None),
+            output_field=next((lines.output_field for lines in files if lines.output_field), None),
         )
 
     def _expand(self, pattern: str) -> list[Path]:
         where = self.spec.at("output_file")
         return matching_files(beside(where, pattern), "The output file", where)
 
-    def _survey(self, job: Job) -> _Survey:
-        """Check the files' ids against each other and against the dataset's."""
+    def _write(self, job: Job, files: list[SavedLines], trials: list[int]) -> None:
+        same_row = {
+            "id": "f.row_id = w.row_id",
+            "row_number": "f.row_id = w.position::VARCHAR",
+            "line": "f.line = w.position",
+        }[self.spec.join]
+        size = sum(path.stat().st_size for path in self.paths)
+        job.write_outputs(_union(files, "outputs"), f"{same_row} AND f.repeat::BIGINT = w.repeat", str(trials), size)
+
+    def _open(self, job: Job) -> list[SavedLines]:
         info, where = job.dataset.info, self.spec.at("output_file")
         opened = [open_lines(job.con, path, job.draft.scratch, self.spec, info.id_column) for path in self.paths]
         files = [lines for lines in opened if lines]
@@ -83,9 +90,14 @@ class StaticTarget(Target):
                 '"join: row_number" (their ids count the rows from 1).',
                 where,
             )
+        return files
+
+    def _survey(self, job: Job, files: list[SavedLines]) -> _Survey:
+        """Check the files' ids against each other and against the dataset's."""
+        info, where = job.dataset.info, self.spec.at("output_file")
         if self.spec.join == "line":
             self._check_lengths(job, files)
-            return _Survey(files, [0], 0, [])
+            return _Survey([0], 0, [])
 
         job.con.execute(f"CREATE OR REPLACE TEMP TABLE saved AS FROM {_union(files, 'keys')}")
         self._refuse(job, files, "row_id IS NULL", "this line has no id. Give it one, or remove it.")
@@ -109,7 +121,7 @@ class StaticTarget(Target):
                 'Check that they belong together, or name another field with "id_field".',
                 where,
             )
-        survey = _Survey(files, self._trials(job, files), n_unknown, sample)
+        survey = _Survey(self._trials(job, files), n_unknown, sample)
         job.con.execute("DROP TABLE saved; DROP TABLE unknown")
         return survey
 

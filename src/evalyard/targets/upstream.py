@@ -7,7 +7,7 @@ from typing import Any
 from evalyard.errors import InputError, Where, choices
 from evalyard.formats.paths import MISSING, JsonPath
 from evalyard.formats.values import parse_json
-from evalyard.transport.templates import RenderError
+from evalyard.transport.failures import RenderError
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,18 @@
-"""What all the calls of one run share."""
+"""What all the calls of one run share. The HTTP client is loaded only by a run that makes one."""
 
-import ssl
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evalyard.control import Control
-from evalyard.errors import InputError
-from evalyard.formats.text import require_file
 from evalyard.secrets.vault import Vault
-from evalyard.suite.live import Environment, Pacing
-from evalyard.transport.exchange import DEFAULT_RETRIES, DEFAULT_RETRY_DELAY_S, DEFAULT_TIMEOUT_MS, Policy
+from evalyard.suite.live import Environment
 from evalyard.transport.limits import Budget
-from evalyard.transport.network import Network, Route
-from evalyard.transport.requests import checked_base_url
-from evalyard.transport.settings import Settings
+
+if TYPE_CHECKING:
+    from evalyard.transport.network import Network, Route
 
 T = TypeVar("T")
 
@@ -42,40 +38,17 @@ class Calls:
             return found
 
     @property
-    def network(self) -> Network:
+    def network(self) -> "Network":
+        from evalyard.transport.network import Network
+
         return self.shared("network", lambda: Network(self.control))
 
     @property
-    def route(self) -> Route:
-        return self.shared("route", self._route)
+    def route(self) -> "Route":
+        from evalyard.transport.routes import route_for
+
+        return self.shared("route", lambda: route_for(self.environment, self.vault))
 
     def close(self) -> None:
         if "network" in self._shared:
             self.network.close()
-
-    def _route(self) -> Route:
-        spec, settings = self.environment, Settings(self.vault)
-        proxy = spec.proxy and checked_base_url(settings.text(spec.proxy, spec.at("proxy")), spec.at("proxy"), "proxy")
-        if not spec.ca_bundle:
-            return Route(proxy)
-        route = Route(proxy, bundle := settings.file(spec.ca_bundle, spec.at("ca_bundle")))
-        require_file(bundle, "The CA bundle", spec.at("ca_bundle"))
-        try:
-            _ = route.tls
-        except ssl.SSLError:
-            raise InputError("the CA bundle holds no certificate in PEM form.", spec.at("ca_bundle")) from None
-        return route
-
-
-def policy_for(*pacings: Pacing, repeatable: bool) -> Policy:
-    """Each setting from the first of `pacings` that has it. Giving `retry_count` says that calls can be repeated."""
-
-    def first(name: str, default: Any) -> Any:
-        return next((value for pacing in pacings if (value := getattr(pacing, name)) is not None), default)
-
-    return Policy(
-        timeout_ms=first("timeout_ms", DEFAULT_TIMEOUT_MS),
-        retries=first("retry_count", DEFAULT_RETRIES),
-        delay_s=first("retry_delay", DEFAULT_RETRY_DELAY_S),
-        repeatable=repeatable or first("retry_count", None) is not None,
-    )

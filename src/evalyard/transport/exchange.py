@@ -7,9 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from evalyard.records import Reply
+from evalyard.suite.live import Pacing
 from evalyard.transport.failures import CallFailed
 from evalyard.transport.limits import Limiter
 from evalyard.transport.messages import HttpRequest, HttpResponse
@@ -47,6 +48,20 @@ class Policy:
         if failure.retry_after is not None:
             return failure.retry_after if failure.retry_after <= LONGEST_WAIT_S else None
         return min(self.delay_s * 2.0 ** (attempts - 1), max(self.delay_s, 30)) * random.uniform(1, 1.25)
+
+
+def policy_for(*pacings: Pacing, repeatable: bool) -> Policy:
+    """Each setting from the first of `pacings` that has it. Giving `retry_count` says that calls can be repeated."""
+
+    def first(name: str, default: Any) -> Any:
+        return next((value for pacing in pacings if (value := getattr(pacing, name)) is not None), default)
+
+    return Policy(
+        timeout_ms=first("timeout_ms", DEFAULT_TIMEOUT_MS),
+        retries=first("retry_count", DEFAULT_RETRIES),
+        delay_s=first("retry_delay", DEFAULT_RETRY_DELAY_S),
+        repeatable=repeatable or first("retry_count", None) is not None,
+    )
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from evalyard.formats.values import as_text, to_json
 from evalyard.suite.requests import RequestSpec
 from evalyard.suite.section import Section
 from evalyard.transport.attachments import Attachment
+from evalyard.transport.failures import RenderError
 from evalyard.transport.messages import HttpRequest
-from evalyard.transport.templates import RenderError, Template, TreeTemplate, Variables
+from evalyard.transport.templates import Template, TreeTemplate, Variables
 
 _CONTENT_TYPES = {
     "json": "application/json",

@@ -7,8 +7,9 @@ from typing import Any
 from evalyard.errors import InputError, Where
 from evalyard.secrets.redactor import mask_for
 from evalyard.secrets.vault import Vault
+from evalyard.transport.failures import RenderError
 from evalyard.transport.sandbox import Setting
-from evalyard.transport.templates import RenderError, Template, TreeTemplate
+from evalyard.transport.templates import Template, TreeTemplate
 
 
 class Settings:

@@ -11,6 +11,7 @@ from jinja2 import TemplateError, TemplateSyntaxError, meta, nodes
 from evalyard.errors import InputError, Where
 from evalyard.formats.values import to_json
 from evalyard.secrets.credentials import REFERENCE
+from evalyard.transport.failures import RenderError
 from evalyard.transport.messages import url_encoded
 from evalyard.transport.sandbox import MAX_OUTPUT_CHARS, SANDBOX, Hole, JsonText, Setting, plain, text_of
 
@@ -28,15 +29,6 @@ _REFUSED = (
     nodes.FromImport,
     nodes.Extends,
 )
-
-
-class RenderError(Exception):
-    """A template does not work with one row's values."""
-
-    def __init__(self, message: str, where: Where | None, certain: bool = True) -> None:
-        super().__init__(message)
-        # Not `certain` where it may only be the stand-in for an upstream's reply that does not work.
-        self.where, self.certain = where, certain
 
 
 class Template:

@@ -1,0 +1,30 @@
+"""Print the table of docs/benchmarks.md. It takes about a quarter of an hour and 12 GB of temporary space."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from history import history
+from live import live, live_memory
+from offline import large, peers, small
+from on_prefect import prefect
+
+PARTS = {part.__name__: part for part in (large, peers, small, prefect, live, live_memory, history)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; the default is all")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"there is no part {unknown.pop()}")
+    print("| Work | evalyard | Reference | Figure | Goal |\n|---|---|---|---|---|", flush=True)
+    for name in options.parts or PARTS:
+        with TemporaryDirectory(prefix="evalyard-bench-") as scratch:
+            for line in PARTS[name](Path(scratch), options.rounds):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
