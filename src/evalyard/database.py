@@ -1,7 +1,7 @@
 """In-memory DuckDB connections, and the quoting that keeps users' text out of SQL."""
 
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,11 @@ from uuid import uuid4
 import duckdb
 
 Connection = duckdb.DuckDBPyConnection
+
+
+def cores(con: Connection) -> int:
+    """The cores that this process may use, which in a container can be fewer than the machine's."""
+    return int(one_row(con, "SELECT current_setting('threads')")[0])
 
 
 def connect(scratch: Path | None = None) -> Connection:
@@ -86,3 +91,31 @@ def write_parquet(con: Connection, query: str, path: Path) -> None:
     options = "FORMAT parquet, ROW_GROUP_SIZE 16384, DICTIONARY_SIZE_LIMIT 256, COMPRESSION zstd, COMPRESSION_LEVEL -3"
     with as_written(con):
         con.execute(f"COPY ({query}) TO {literal(str(path))} ({options})")
+
+
+def write_in_turn(con: Connection, queries: Sequence[str], path: Path) -> None:
+    """The rows of several queries in one file. A UNION would hold all their joins in memory at once."""
+    if len(queries) == 1:
+        return write_parquet(con, queries[0], path)
+    parts = [path.with_suffix(f".part-{index}") for index in range(len(queries))]
+    for query, part in zip(queries, parts, strict=True):
+        write_parquet(con, query, part)
+    return concatenate(con, parts, path)
+
+
+def concatenate(con: Connection, parts: Sequence[Path], path: Path) -> None:
+    """Replace Parquet files of one schema with a single file."""
+    with spilling(con):
+        write_parquet(
+            con, f"FROM read_parquet([{', '.join(map(file_literal, parts))}], hive_partitioning = false)", path
+        )
+    for part in parts:
+        part.unlink()
+
+
+@contextmanager
+def spilling(con: Connection) -> Iterator[None]:
+    """For a copy or a grouping that would take memory in step with its rows. A join is better done in shards."""
+    con.execute(f"SET operator_memory_limit = '{250 * max(2, cores(con))}MB'")
+    yield
+    con.execute("RESET operator_memory_limit")

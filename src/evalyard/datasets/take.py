@@ -4,7 +4,16 @@ from pathlib import Path
 
 import duckdb
 
-from evalyard.database import Connection, first_column, json_path, literal, one_row, parquet, write_parquet
+from evalyard.database import (
+    Connection,
+    first_column,
+    json_path,
+    literal,
+    one_row,
+    parquet,
+    spilling,
+    write_parquet,
+)
 from evalyard.datasets.snapshot import ROLES, Snapshot
 from evalyard.datasets.sources import Source, open_source
 from evalyard.datasets.turns import read_turns
@@ -50,7 +59,8 @@ def take_snapshot(
     columns = _stored_columns(source, roles, cluster_by)
     selected = select_list(CASES, run_id=literal(draft.run_id), dataset_id=literal(dataset_id), **columns)
     try:
-        write_parquet(con, f"SELECT {selected} FROM {source.relation}", path)
+        with spilling(con):
+            write_parquet(con, f"SELECT {selected} FROM {source.relation}", path)
     except duckdb.InvalidInputException as error:
         raise InputError(f"cannot be read ({error}). Export it again.", Where(source.path)) from None
 
@@ -166,10 +176,11 @@ def _refuse_blanks(con: Connection, source: Source, stored: str, column: str, na
 
 
 def _refuse_duplicates(con: Connection, source: Source, stored: str) -> None:
-    repeated = con.sql(
-        f"SELECT row_id, count(*) OVER () FROM {stored} GROUP BY row_id HAVING count(*) > 1 "
-        "ORDER BY min(position) LIMIT 1"
-    ).fetchall()
+    with spilling(con):
+        repeated = con.sql(
+            f"SELECT row_id, count(*) OVER () FROM {stored} GROUP BY row_id HAVING count(*) > 1 "
+            "ORDER BY min(position) LIMIT 1"
+        ).fetchall()
     if repeated:
         [(row_id, ids)] = repeated
         places = first_column(con, f"SELECT position FROM {stored} WHERE row_id = {literal(row_id)} ORDER BY 1 LIMIT 2")

@@ -8,6 +8,7 @@ from evalyard.analysis.repeats import pass_k
 from evalyard.analysis.summaries import count_outputs, summarise
 from evalyard.control import Control, Progress
 from evalyard.database import Connection, connect, cursor
+from evalyard.datasets.shards import WHOLE
 from evalyard.datasets.slices import Slice
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.engine.plan import Plan, PlannedTarget
@@ -99,7 +100,17 @@ class Work:
             raise Interrupted(f'An upstream of "{planned.id}" did not finish.')
         with self.job(planned) as job:
             info = count_outputs(job.con, job.dataset, planned.target.produce(job))
-            score_target(job.con, planned.scorers, job.dataset, info, job.upstreams, self.calls, job.progress)
+            score_target(
+                job.con,
+                planned.scorers,
+                job.dataset,
+                info,
+                job.upstreams,
+                self.calls,
+                job.progress,
+                self.draft.folder.path / "scores" / info.file,
+                WHOLE,
+            )
             if stopped := next(
                 (asker.stopped for scorer in planned.scorers for asker in scorer.metric.askers() if asker.stopped), None
             ):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from evalyard.database import Connection, identifier, literal, one_row
+from evalyard.datasets.shards import Shard
 from evalyard.datasets.snapshot import ROLES, Snapshot
 from evalyard.errors import InputError, choices
 from evalyard.formats.values import Column
@@ -79,12 +80,14 @@ def _in_some_turn(con: Connection, dataset: Snapshot, key: str) -> bool:
     return bool(one_row(con, f"SELECT bool_or(regexp_matches({turns.text}, {pattern})) FROM {dataset.relation} c")[0])
 
 
-def rows_query(scorers: Sequence[Scorer], dataset: Snapshot, target: TargetInfo, others: dict[str, TargetInfo]) -> str:
-    outputs = dataset.folder.outputs(target)
+def rows_query(
+    scorers: Sequence[Scorer], dataset: Snapshot, target: TargetInfo, others: dict[str, TargetInfo], shard: Shard
+) -> str:
+    outputs = shard.of(dataset.folder.outputs(target))
     selected = {name: f"o.{name}" for name in ("status", "output", "error")} | {
         f"key {name}": f"o.{name}" for name in KEYS
     }
-    joins = [f"JOIN {dataset.relation} c ON c.position = o.position"]
+    joins = [f"JOIN {shard.of(dataset.relation)} c ON c.position = o.position"]
     expected = {each.sources.get("expected") for scorer in scorers for each in (scorer, *scorer.metric.parts())}
     for source in dict.fromkeys(source for scorer in scorers for source in scorer.sources.values()):
         column = _column(source, dataset, target)
@@ -98,7 +101,7 @@ def rows_query(scorers: Sequence[Scorer], dataset: Snapshot, target: TargetInfo,
             )
         elif source.startswith("rival:"):
             rival, alias = others[source.removeprefix("rival:")], f"v{len(joins)}"
-            tries = f"SELECT row_id, list(if(status = 'ok', output, NULL) ORDER BY repeat) AS tries FROM {dataset.folder.outputs(rival)} GROUP BY 1"
+            tries = f"SELECT row_id, list(if(status = 'ok', output, NULL) ORDER BY repeat) AS tries FROM {shard.of(dataset.folder.outputs(rival))} GROUP BY 1"
             joins.append(f"LEFT JOIN ({tries}) {alias} ON {alias}.row_id = o.row_id")
             column = Column.of_text(f"{alias}.tries[abs(o.repeat) % {rival.repeats} + 1]")
         if column:
@@ -107,6 +110,15 @@ def rows_query(scorers: Sequence[Scorer], dataset: Snapshot, target: TargetInfo,
                 selected[answers_of(f"in {source}")] = answers_sql(column)
     columns = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in selected.items())
     return f"SELECT {columns} FROM {outputs} o {' '.join(joins)}"
+
+
+def case_width(con: Connection, scorers: Sequence[Scorer], dataset: Snapshot) -> float:
+    """About how many bytes of each dataset row `rows_query` holds, going by the first rows."""
+    columns = (dataset.column(name, "c") for scorer in scorers for name in dataset_columns(scorer, dataset))
+    # A column without a role is read out of `fields`, which comes whole.
+    held = {name for column in columns if column for name in (*ROLES, "fields") if f"c.{name}" in column.text}
+    sizes = " + ".join(f"32 + ifnull(strlen({name}), 0)" for name in held) or "0"
+    return float(one_row(con, f"SELECT avg({sizes}) FROM (FROM {dataset.relation} LIMIT 1000)")[0])
 
 
 def _column(source: str, dataset: Snapshot, target: TargetInfo) -> Column | None:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +12,13 @@ import pyarrow.compute as pc
 
 from evalyard.control import Progress
 from evalyard.database import Connection, as_written, one_row
+from evalyard.datasets.shards import Shard
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.errors import clipped
 from evalyard.formats.text import well_formed
 from evalyard.records import TargetInfo
 from evalyard.scoring.batch import Batch, Scores, Status
-from evalyard.scoring.columns import KEYS, rows_query
+from evalyard.scoring.columns import KEYS, case_width, rows_query
 from evalyard.scoring.scorer import Extracted, Scorer, extract_all
 from evalyard.scoring.writing import CODED_SCORES, constant, score_writer
 from evalyard.secrets.redactor import Redactor, mask_for
@@ -41,13 +43,15 @@ def score_target(
     others: dict[str, TargetInfo],
     calls: Calls,
     progress: Progress,
+    path: Path,
+    shard: Shard,
 ) -> None:
-    outputs = dataset.folder.outputs(target)
+    outputs = shard.of(dataset.folder.outputs(target))
     rows, size, run_id = one_row(con, f"SELECT count(*), sum(strlen(output)), first(run_id) FROM {outputs}")
     progress.begin("scoring", rows)
-    path, redactor = dataset.folder.path / "scores" / target.file, calls.vault.redactor
+    redactor = calls.vault.redactor
     with score_writer(path) as write, con.cursor() as metric_con, as_written(con):
-        if not scorers:
+        if not (scorers and rows):
             return
         most = max(1, min(BATCH_ROWS, BATCH_BYTES * rows // ((size or 0) + 1)))
         keys = {"run_id": run_id, "target_id": target.target_id}
@@ -59,7 +63,8 @@ def score_target(
             progress.done = max(progress.done, min(rows, judged // judges))
 
         done = 0
-        for stored in _batches(con, rows_query(scorers, dataset, target, others), most):
+        parts = shard.joinable(con, rows // target.repeats, case_width(con, scorers, dataset))
+        for stored in _batches(con, [rows_query(scorers, dataset, target, others, part) for part in parts], most):
             calls.control.check()
             # Metrics see the text as it came, so that masking a secret changes no score.
             batch = Batch(restore_table(stored, redactor), metric_con, calls.control, on_row=on_row)
@@ -73,9 +78,10 @@ def score_target(
             progress.done = done = done + len(batch)
 
 
-def _batches(con: Connection, query: str, most: int) -> Iterator[pa.Table]:
+def _batches(con: Connection, queries: list[str], most: int) -> Iterator[pa.Table]:
     """Small batches keep the progress bar moving. They grow while they are scored quickly."""
-    pieces, count = iter(con.sql(query).to_arrow_reader(min(most, PIECE_ROWS))), 1
+    pieces = (piece for query in queries for piece in con.sql(query).to_arrow_reader(min(most, PIECE_ROWS)))
+    count = 1
     while taken := list(islice(pieces, count)):
         started = time.monotonic()
         yield pa.Table.from_batches(taken)

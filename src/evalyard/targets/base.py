@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evalyard.control import Control, Progress
-from evalyard.database import Connection, literal, write_parquet
+from evalyard.database import Connection, literal, write_in_turn
+from evalyard.datasets.shards import WHOLE
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.records import OutputStatus, TargetInfo
 from evalyard.store.draft import Draft
@@ -16,6 +17,7 @@ from evalyard.transport.calls import Calls
 # Sorting holds every output in memory, so larger targets are stored in the order in which they came.
 SORTED_ROWS = 50_000
 SORTED_BYTES = 64 * 2**20
+SAME_ID = "f.row_id = w.row_id"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +50,9 @@ class Job:
     def write_outputs(
         self,
         found: str,
-        on: str,
         repeats: str,
         size: int,
+        on: str = SAME_ID,
         absent: tuple[OutputStatus, str] = ("missing", "no output for this row"),
     ) -> None:
         """Store an output for every row and repeat `w`: the one in relation `f` that matches it, else `absent`.
@@ -67,13 +69,16 @@ class Job:
             "status": f"coalesce(f.status, '{absent[0]}')",
             "error": f"CASE WHEN f.status IS NULL THEN {literal(absent[1])} ELSE f.error END",
         }
-        wanted = f"(SELECT row_id, position, unnest({repeats}) AS repeat FROM {self.rows})"
         order = "ORDER BY w.position, w.repeat" if self.target.n_rows <= SORTED_ROWS and size <= SORTED_BYTES else ""
-        write_parquet(
-            self.con,
-            f"SELECT {select_list(OUTPUTS, **columns)} FROM {found} f RIGHT JOIN {wanted} w ON {on} {order}",
-            self.outputs_file,
-        )
+        # Where lines are joined by their number, their ids say nothing of their shard.
+        shards = WHOLE.joinable(self.con, self.target.n_rows) if on == SAME_ID else [WHOLE]
+        queries = [
+            f"""SELECT {select_list(OUTPUTS, **columns)} FROM {shard.of(found)} f
+                RIGHT JOIN (SELECT row_id, position, unnest({repeats}) AS repeat FROM {shard.of(self.rows)}) w
+                ON {on} AND f.repeat = w.repeat {order}"""
+            for shard in shards
+        ]
+        write_in_turn(self.con, queries, self.outputs_file)
 
 
 class Target(ABC):

@@ -185,7 +185,6 @@ class LiveTarget(Target):
         repeats = 1 if job.probe else self.repeats
         job.write_outputs(
             journal.relation(),
-            "f.row_id = w.row_id AND f.repeat = w.repeat",
             f"range({repeats})",
             absent=("skipped", "not called, as the target stopped early"),
             size=journal.path.stat().st_size,

@@ -13,7 +13,7 @@ from evalyard.secrets.tables import redact_file
 from evalyard.suite.section import beside
 from evalyard.suite.targets import StaticSpec
 from evalyard.targets import batch_ids
-from evalyard.targets.base import Job, Target
+from evalyard.targets.base import SAME_ID, Job, Target
 from evalyard.targets.saved_lines import SavedLines, open_lines
 
 
@@ -69,12 +69,12 @@ class StaticTarget(Target):
 
     def _write(self, job: Job, files: list[SavedLines], trials: list[int]) -> None:
         same_row = {
-            "id": "f.row_id = w.row_id",
+            "id": SAME_ID,
             "row_number": "f.row_id = w.position::VARCHAR",
             "line": "f.line = w.position",
         }[self.spec.join]
         size = sum(path.stat().st_size for path in self.paths)
-        job.write_outputs(_union(files, "outputs"), f"{same_row} AND f.repeat::BIGINT = w.repeat", str(trials), size)
+        job.write_outputs(_union(files, "outputs"), str(trials), size, same_row)
 
     def _open(self, job: Job) -> list[SavedLines]:
         info, where = job.dataset.info, self.spec.at("output_file")

@@ -43,5 +43,5 @@ class StoredTarget(Target):
         outputs = self.parent.outputs(self.stored)
         repeats = first_column(job.con, f"SELECT DISTINCT repeat FROM {outputs} ORDER BY 1")
         size = (self.parent.path / "outputs" / self.stored.file).stat().st_size
-        job.write_outputs(outputs, "f.row_id = w.row_id AND f.repeat = w.repeat", str(repeats), size)
+        job.write_outputs(outputs, str(repeats), size)
         return replace(self.stored, dataset_id=job.target.dataset_id, n_rows=job.target.n_rows, file=job.target.file)
