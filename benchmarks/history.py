@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from offline import saved_outputs
@@ -15,7 +16,9 @@ TREND = "SELECT version, value, change FROM trends WHERE metric = 'contains' ORD
 
 def history(scratch: Path, rounds: int) -> Iterator[Line]:
     full, empty = saved_outputs(scratch / "history", 100), saved_outputs(scratch / "no-history", 100)
-    timed([sys.executable, "-c", f"import evalyard\nfor _ in range({RUNS}): evalyard.run('suite.yaml')"], full)
+    half = [sys.executable, "-c", f"import evalyard\nfor _ in range({RUNS // 2}): evalyard.run('suite.yaml')"]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(timed, [half, half], [full, full]))
     query = [*EVALYARD, "sql", TREND, "--json"]
     ours, start_up, bare = race(3 * rounds, (query, full), (query, empty), (script("bare_trend"), full))
     theirs = json.loads(bare.printed)

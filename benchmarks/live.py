@@ -18,6 +18,13 @@ evaluation:
 targets:
   - {id: app, endpoint: "URL", body: {q: "{{ input }}"}, response_path: answer}
 """
+BUSY_METRIC = """
+import evalyard
+
+@evalyard.metric
+def busy(output):
+    return sum(n % 7 for n in range(200_000)) > 0
+"""
 
 
 @contextmanager
@@ -56,10 +63,20 @@ def live(scratch: Path, rounds: int) -> Iterator[Line]:
         theirs = json.loads(bare.printed)["latency_ms"]
         yield latency("Its median latency", folder, theirs)
 
-        crowded = questions(scratch / "crowded", 10_000, url, concurrency=1024)
+        crowded = questions(scratch / "crowded", 3000, f"{url}long", concurrency=512)
         timed(RUN, crowded)
         require_same_scores(crowded, bare)
-        yield latency("Median latency with `concurrency: 1024`", crowded, theirs)
+        yield latency("Median latency, 512 in flight and 40 KB replies", crowded, theirs)
+
+        busy = questions(scratch / "busy", 500, url, concurrency=16)
+        (busy / "metrics").mkdir()
+        (busy / "metrics" / "busy.py").write_text(BUSY_METRIC)
+        with (busy / "suite.yaml").open("a") as suite:
+            suite.write(
+                "  - {id: saved, type: static, output_file: rows.jsonl, output_path: input, evaluation: {metrics: [busy]}}"
+            )
+        timed(RUN, busy)
+        yield latency("Median latency while a Python metric scores another target", busy, theirs)
 
 
 def live_memory(scratch: Path, _rounds: int) -> Iterator[Line]:

@@ -6,10 +6,10 @@ from tempfile import TemporaryDirectory
 
 from history import history
 from live import live, live_memory
-from offline import large, peers, small
+from offline import large, overlap, peers, small
 from on_prefect import prefect
 
-PARTS = {part.__name__: part for part in (large, peers, small, prefect, live, live_memory, history)}
+PARTS = {part.__name__: part for part in (large, peers, small, overlap, prefect, live, live_memory, history)}
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from timing import EVALYARD, HERE, RUN, Line, race, require_same_scores, script, timed
+from timing import EVALYARD, HERE, RUN, Line, race, require_same_scores, rows_of, script, timed
 
 PEERS = {"harness-evals": "0.25.6", "pydantic-evals": "2.85.0"}
 SUITE = r"""
@@ -67,3 +67,16 @@ def small(scratch: Path, rounds: int) -> Iterator[Line]:
     require_same_scores(folder, theirs)
     yield Line("100 rows", ours, f"pydantic-evals, {theirs}", ours.seconds / theirs.seconds, at_most=1)
     yield Line("`--help`", helped, "the same", helped.seconds / theirs.seconds, at_most=0.3)
+
+
+def overlap(scratch: Path, _rounds: int) -> Iterator[Line]:
+    folder = saved_outputs(scratch / "overlap", 100_000, metrics="[rouge_l, bleu, chrf]")
+    alone, ours = timed(RUN, folder, LOKY_MAX_CPU_COUNT="1"), timed(RUN, folder)
+    if len(rows_of("SELECT DISTINCT metric, value FROM summaries", folder)) != 3:
+        sys.exit("The scores differ with the number of cores.")
+    yield Line(
+        "ROUGE-L, BLEU and chrF, 100,000 rows: times faster",
+        ours,
+        f"in one process, {alone}",
+        alone.seconds / ours.seconds,
+    )

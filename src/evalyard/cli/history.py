@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from evalyard.cli.options import Json, RunName, open_store
+from evalyard.cli.start_up import importing
 from evalyard.project import Project
 
 
@@ -166,9 +167,10 @@ def sql(
 
     Example: evalyard sql "SELECT target_id, metric, value FROM summaries"
     """
-    from evalyard.report import tables
-    from evalyard.report.terminal import make_console
-    from evalyard.store import views
+    with importing():
+        from evalyard.report import tables
+        from evalyard.report.terminal import make_console
+        from evalyard.store import views
 
     with views.query(open_store(), query, as_of) as reader:
         if output:

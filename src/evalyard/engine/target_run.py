@@ -14,6 +14,7 @@ from evalyard.datasets.snapshot import Snapshot
 from evalyard.engine.plan import Plan, PlannedTarget
 from evalyard.errors import Interrupted
 from evalyard.records import Expectation, PassK, Summary, TargetInfo
+from evalyard.scoring.cores import Cores
 from evalyard.scoring.stream import score_target
 from evalyard.store.cache import ReplyCache
 from evalyard.store.draft import Draft
@@ -45,6 +46,7 @@ class Work:
     slices: dict[str, dict[str, list[Slice]]] = field(default_factory=dict)
     expectations: list[Expectation] = field(default_factory=list)
     outcomes: dict[str, TargetOutcome] = field(default_factory=dict)
+    cores: Cores = field(default_factory=Cores)
     idle: list[Connection] = field(default_factory=list)
 
     @property
@@ -66,6 +68,7 @@ class Work:
             self.idle.append(database)
 
     def close(self) -> None:
+        self.cores.close()
         while self.idle:
             self.idle.pop().close()
 
@@ -110,6 +113,7 @@ class Work:
                 job.progress,
                 self.draft.folder.path / "scores" / info.file,
                 WHOLE,
+                self.cores,
             )
             if stopped := next(
                 (asker.stopped for scorer in planned.scorers for asker in scorer.metric.askers() if asker.stopped), None

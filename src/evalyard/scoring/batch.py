@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from evalyard.control import Control
 from evalyard.database import Connection
 from evalyard.formats.values import Column
+from evalyard.scoring.cores import Cores
 
 Floats = NDArray[np.float64]
 
@@ -39,6 +40,7 @@ class Batch:
     extract: Callable[[str], str | None] | None = None
     # For a slow metric to call after each row, so that the progress bar moves.
     on_row: Callable[[], None] = lambda: None
+    cores: Cores | None = None
 
     def __len__(self) -> int:
         return int(self.table.num_rows)

@@ -26,13 +26,13 @@ FAMILIES = (
     "numeric",
     "structure",
     "overlap",
+    "meaning",
     "classification",
     "retrieval",
     "agents",
     "operations",
-    "combined",
-    "meaning",
     "judged",
+    "combined",
 )
 ENTRY_POINTS = "evalyard.metrics"
 

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from evalyard.errors import EvalyardError, InputError, NotApplicable, Unscorable
 from evalyard.records import Operator
 from evalyard.scoring.batch import Batch, Floats, Scores, Status
+from evalyard.scoring.cores import Raised, attempt
 from evalyard.suite.document import Block
 from evalyard.suite.evaluation import MetricEntry
 from evalyard.suite.section import Section
@@ -144,6 +146,9 @@ class SqlMetric(Metric):
 class RowMetric(Metric):
     """A metric that is a Python function of one row."""
 
+    # Whether rows are worth sending to other processes. The metric must then depend on nothing but its options.
+    costly: ClassVar[bool] = False
+
     def columns(self) -> Sequence[str]:
         """The batch's columns that `score_row` takes, in order."""
         return ("output",)
@@ -152,7 +157,7 @@ class RowMetric(Metric):
     score_row: ClassVar[Callable[..., object]]
 
     def score(self, batch: Batch) -> Scores:
-        return score_rows(batch, self.columns(), self.score_row, type(self).aggregate)
+        return score_rows(batch, self.columns(), self.score_row, type(self).aggregate, self.costly)
 
 
 class Against(RowMetric):
@@ -195,13 +200,20 @@ class RowRecorder:
 
 
 def score_rows(
-    batch: Batch, columns: Sequence[str], function: Callable[..., object], aggregate: Aggregate | None = None
+    batch: Batch,
+    columns: Sequence[str],
+    function: Callable[..., object],
+    aggregate: Aggregate | None = None,
+    costly: bool = False,
 ) -> Scores:
-    recorder = RowRecorder(len(batch), aggregate)
-    for row, values in enumerate(zip(*map(batch.values, columns), strict=True)):
+    recorder, rows = RowRecorder(len(batch), aggregate), zip(*map(batch.values, columns), strict=True)
+    spread = batch.cores.attempts(function, list(rows), batch.control) if costly and batch.cores else None
+    for row, result in enumerate(spread or map(partial(attempt, function), rows)):
         batch.control.check()
         try:
-            recorder.record(row, function(*values))
+            if isinstance(result, Raised):
+                raise result.error
+            recorder.record(row, result)
         except (Exception, SystemExit) as error:
             recorder.fail(row, error)
     return recorder.scores

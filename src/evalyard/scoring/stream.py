@@ -19,6 +19,7 @@ from evalyard.formats.text import well_formed
 from evalyard.records import TargetInfo
 from evalyard.scoring.batch import Batch, Scores, Status
 from evalyard.scoring.columns import KEYS, case_width, rows_query
+from evalyard.scoring.cores import Cores
 from evalyard.scoring.scorer import Extracted, Scorer, extract_all
 from evalyard.scoring.writing import CODED_SCORES, constant, score_writer
 from evalyard.secrets.redactor import Redactor, mask_for
@@ -45,6 +46,7 @@ def score_target(
     progress: Progress,
     path: Path,
     shard: Shard,
+    cores: Cores,
 ) -> None:
     outputs = shard.of(dataset.folder.outputs(target))
     rows, size, run_id = one_row(con, f"SELECT count(*), sum(strlen(output)), first(run_id) FROM {outputs}")
@@ -67,7 +69,7 @@ def score_target(
         for stored in _batches(con, [rows_query(scorers, dataset, target, others, part) for part in parts], most):
             calls.control.check()
             # Metrics see the text as it came, so that masking a secret changes no score.
-            batch = Batch(restore_table(stored, redactor), metric_con, calls.control, on_row=on_row)
+            batch = Batch(restore_table(stored, redactor), metric_con, calls.control, on_row=on_row, cores=cores)
             tables = _score_batch(batch, scorers, keys, redactor)
             if redactor:
                 tables = [

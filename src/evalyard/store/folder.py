@@ -19,6 +19,8 @@ from evalyard.errors import InputError, StoreError, choices, shown
 from evalyard.records import DatasetInfo, Run, RunResult, TargetInfo
 from evalyard.store.schema import RECORD_TABLES, ROW_TABLES, schema_of
 
+_LISTING = "files.txt"
+
 
 def part_name(index: int, name: str) -> str:
     """The file of one dataset or target. The number keeps apart names that a file system would not."""
@@ -55,6 +57,9 @@ class RunFolder:
             records = [result.run] if table == "runs" else getattr(result, table)
             rows = [{"run_id": result.run.run_id, **asdict(record)} for record in records]
             pq.write_table(pa.Table.from_pylist(rows, schema_of(table)), self.path / f"{table}.parquet")
+        (self.path / _LISTING).write_text(
+            "\n".join(str(file.relative_to(self.path)) for file in self.path.rglob("*.parquet"))
+        )
 
     @cached_property
     def run(self) -> Run:
@@ -67,6 +72,8 @@ class RunFolder:
 
     def damage(self, thorough: bool = False) -> str | None:
         """A file that is missing or cut short; if `thorough`, also one that does not read to its end."""
+        if not thorough and self._is_as_listed():
+            return None
         file = self.path
         try:
             files = [self.path / f"{table}.parquet" for table in RECORD_TABLES]
@@ -75,15 +82,24 @@ class RunFolder:
                     names = opened.read(["file"], use_threads=False)["file"].to_pylist() or ["none.parquet"]
                 files += [self.path / table / name for table in tables for name in names]
             for file in files:
-                with file.open("rb") as raw:
-                    raw.seek(-4, os.SEEK_END)
-                    if raw.read() != b"PAR1":
-                        return str(file.relative_to(self.path))
-                    if thorough:
-                        deque(pq.ParquetFile(raw).iter_batches(), maxlen=0)
+                if not _is_whole(str(file)):
+                    return str(file.relative_to(self.path))
+                if thorough:
+                    with pq.ParquetFile(file) as opened:
+                        deque(opened.iter_batches(), maxlen=0)
         except (OSError, pa.ArrowException, KeyError):
             return str(file.relative_to(self.path))
         return None
+
+    def _is_as_listed(self) -> bool:
+        """Every query asks this of every run, so it opens no file as Parquet."""
+        try:
+            names = (self.path / _LISTING).read_text(errors="replace").split()
+            return len(names) >= len(RECORD_TABLES) + len(ROW_TABLES) and all(
+                _is_whole(f"{self.path}/{name}") for name in names
+            )
+        except (OSError, ValueError):
+            return False
 
     def complaint(self, file: str) -> str:
         return f"Run {self.run_id} is damaged: {shown(self.path / file)} is missing or unreadable. Restore it, or move the run's folder away."
@@ -109,6 +125,15 @@ class RunFolder:
         if table == "runs":
             rows = [row | {key: row[key].astimezone(UTC) for key in ("started_at", "finished_at")} for row in rows]
         return [kind(**row) for row in rows]
+
+
+def _is_whole(file: str) -> bool:
+    descriptor = os.open(file, os.O_RDONLY)
+    try:
+        os.lseek(descriptor, -4, os.SEEK_END)
+        return os.read(descriptor, 4) == b"PAR1"
+    finally:
+        os.close(descriptor)
 
 
 def whole(runs: Iterable[RunFolder]) -> Iterator[RunFolder]:

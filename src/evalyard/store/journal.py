@@ -2,8 +2,9 @@
 
 import json
 import os
-import time
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,20 +27,25 @@ class Journal:
     @contextmanager
     def appending(self) -> Iterator[Callable[[dict[str, Any]], None]]:
         self._repair()
-        synced = time.monotonic()
-        with self.path.open("ab") as file:
+        ended = threading.Event()
+        with self.path.open("ab") as file, ThreadPoolExecutor(1) as thread:
 
             def append(entry: dict[str, Any]) -> None:
-                nonlocal synced
                 file.write(json.dumps(entry, ensure_ascii=False).encode() + b"\n")
-                # Flushed, a line outlives this process. Syncing, which outlives the machine, is too slow for each.
+                # Flushed, a line outlives this process. Syncing, which outlives the machine, would hold up the calls.
                 file.flush()
-                if time.monotonic() - synced > SYNC_EVERY_S:
-                    os.fsync(file.fileno())
-                    synced = time.monotonic()
 
-            yield append
-            os.fsync(file.fileno())
+            def keep_syncing() -> None:
+                while not ended.wait(SYNC_EVERY_S):
+                    os.fsync(file.fileno())
+                os.fsync(file.fileno())
+
+            syncing = thread.submit(keep_syncing)
+            try:
+                yield append
+            finally:
+                ended.set()
+            syncing.result()
 
     def relation(self) -> str:
         longest = self._repair()

@@ -37,6 +37,12 @@ class Sending:
     listen_request: Callable[[], HttpRequest] | None = None
     keep_bytes: bool = False
 
+    def rendered(self, step: Step) -> HttpRequest:
+        """The request. The time that it takes to build is not the target's."""
+        request = self.request()
+        step.started = time.perf_counter()
+        return request
+
 
 @dataclass(frozen=True)
 class Received:
@@ -59,7 +65,9 @@ class Plain(Delivery):
     read: Callable[[HttpResponse], Reply]
 
     async def attempt(self, sending: Sending, step: Step) -> Received:
-        return self.received(await sending.exchange.send(sending.request(), step))
+        response = await sending.exchange.send(sending.rendered(step), step)
+        step.ended = time.perf_counter()
+        return self.received(response)
 
     def read_saved(self, body: bytes) -> Received:
         return self.received(HttpResponse(200, {}, body))
@@ -95,7 +103,7 @@ class Streamed(Delivery):
                 await streaming.read(response)
 
         if sending.listen_request is None:
-            await stream(sending.request())
+            await stream(sending.rendered(step))
         else:
             step.name = "listen"
             async with _beside(stream(sending.listen_request())) as listening, _beside(connected.wait()) as ready:

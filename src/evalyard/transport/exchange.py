@@ -171,7 +171,7 @@ class Exchange:
     async def call(self, attempt: Callable[[Step], Awaitable[T]], name: str) -> Outcome[T]:
         outcome: Outcome[T] = Outcome()
         while True:
-            async with AsyncExitStack() as turn:
+            async with self.network.headroom, AsyncExitStack() as turn:
                 for limiter in self.limiters:
                     await turn.enter_async_context(limiter)
                 step = Step(name)

@@ -6,6 +6,7 @@ All targets and judges call from this loop, whichever thread their task has. Tha
 import asyncio
 import os
 import ssl
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError
@@ -24,12 +25,14 @@ from evalyard.control import Control
 from evalyard.errors import Interrupted
 from evalyard.transport.failures import CallFailed, for_status
 from evalyard.transport.messages import HttpRequest, HttpResponse
+from evalyard.transport.saturation import Headroom
 
 T = TypeVar("T")
 Response = aiohttp.ClientResponse
 
 MAX_REPLY_BYTES = 16 * 2**20
 MAX_REDIRECTS = 5
+SWITCH_INTERVAL_S = 0.0002
 # Servers close idle connections after 2 to 5 s. A request that races that close cannot safely be retried.
 _KEEP_ALIVE_S = 1.5
 
@@ -54,7 +57,11 @@ class Route:
 class Network:
     def __init__(self, control: Control) -> None:
         self._control = control
-        self._loop = asyncio.new_event_loop()
+        self.headroom = Headroom()
+        self._loop = asyncio.SelectorEventLoop(self.headroom)
+        # While a Python metric runs in another thread, the loop waits this long after each system call. The default is 5 ms.
+        self._switch_interval = sys.getswitchinterval()
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
         self._thread = threading.Thread(target=self._loop.run_forever, name="evalyard-network", daemon=True)
         self._thread.start()
         self._session: aiohttp.ClientSession | None = None
@@ -87,6 +94,7 @@ class Network:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+        sys.setswitchinterval(max(self._switch_interval, sys.getswitchinterval()))
 
     @asynccontextmanager
     async def open(self, request: HttpRequest, route: Route, anywhere: bool = False) -> AsyncIterator[Response]:

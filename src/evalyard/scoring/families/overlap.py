@@ -27,7 +27,11 @@ def _statistics(scorer: Any, output: str, references: list[str]) -> list[int]:
     return statistics
 
 
-class Bleu(Against):
+class Overlap(Against):
+    costly = True
+
+
+class Bleu(Overlap):
     """Corpus BLEU against all the expected answers, as sacrebleu computes it."""
 
     metric = "bleu"
@@ -50,7 +54,7 @@ class Bleu(Against):
         return _statistics(_sacrebleu("BLEU", tokenize=tokenize, lowercase=self.lowercase), output, answers)
 
 
-class Chrf(Against):
+class Chrf(Overlap):
     """Corpus chrF against the best expected answer, as sacrebleu computes it."""
 
     metric = "chrf"
@@ -82,7 +86,7 @@ def _rouge(kind: str, stem: bool) -> Any:
     return RougeScorer([kind], tokenizer=SimpleNamespace(tokenize=split))
 
 
-class Rouge(Against):
+class Rouge(Overlap):
     scale = SHARE
     kind: ClassVar[str]
 
@@ -114,7 +118,7 @@ class RougeL(Rouge):
     kind = "rougeL"
 
 
-class WordErrorRate(Against):
+class WordErrorRate(Overlap):
     """Word edits over reference words, for the whole corpus. It is capped at 1."""
 
     metric = "word_error_rate"

@@ -138,6 +138,7 @@ class TokenF1(Against):
 
     metric = "token_f1"
     scale = SHARE
+    costly = True
 
     normalize: Literal["squad", "none"] = Field("squad", description="`none` only splits at whitespace")
 

@@ -1,0 +1,77 @@
+"""Holding requests back while this client is too busy to read replies as they arrive.
+
+A reply that waits for us would be recorded as the target's latency.
+"""
+
+import asyncio
+import selectors
+import time
+from dataclasses import dataclass
+
+WINDOW_S = 0.05
+# How long a reply may wait for the event loop, on average, before starts are spaced out.
+TOLERATED_LAG_S = 0.003
+# The share of its time that the loop is then left to work.
+SAFE_LOAD = 0.55
+# Until replies have shown what they cost.
+FIRST_GAP_S = 0.001
+# A timer fires a millisecond or two late, so the starts that fell due meanwhile go together.
+TIMER_SLACK_S = 0.002
+
+
+@dataclass
+class Load:
+    """From how the loop spends its time to the gap to leave between starts."""
+
+    gap_s: float = FIRST_GAP_S
+    _elapsed: float = 0.0
+    _busy: float = 0.0
+    _squares: float = 0.0
+    _ended: int = 0
+    _lagged: bool = False
+
+    def call_ended(self) -> None:
+        self._ended += 1
+
+    def turn(self, idle_s: float, busy_s: float) -> None:
+        """The loop waited so long for an event, and then could notice no other for so long."""
+        self._elapsed += idle_s + busy_s
+        self._busy += busy_s
+        self._squares += busy_s**2
+        if self._elapsed < WINDOW_S:
+            return
+        # A random moment falls into a turn in proportion to its length, and then waits for about that length.
+        lagged_before, self._lagged = self._lagged, self._squares / self._elapsed > TOLERATED_LAG_S
+        # One long pause, as for an import, says nothing of what a call costs.
+        if self._lagged and lagged_before:
+            cost = self._busy / self._ended if self._ended else min(self.gap_s, WINDOW_S)
+            self.gap_s = max(cost / SAFE_LOAD, FIRST_GAP_S / 10)
+        else:
+            self.gap_s *= 0.9 ** (self._elapsed / WINDOW_S)
+        self._elapsed = self._busy = self._squares = self._ended = 0
+
+
+class Headroom(selectors.DefaultSelector):
+    """The event loop's selector, which sees every turn of it. Each call is made within `async with` it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._load, self._turn = Load(), asyncio.Lock()
+        self._woke, self._idle_s, self._last_start = time.perf_counter(), 0.0, 0.0
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        slept = time.perf_counter()
+        self._load.turn(self._idle_s, slept - self._woke)
+        events = super().select(timeout)
+        self._woke = time.perf_counter()
+        self._idle_s = self._woke - slept
+        return events
+
+    async def __aenter__(self) -> None:
+        async with self._turn:
+            while (wait := self._last_start + self._load.gap_s - time.perf_counter()) > 0:
+                await asyncio.sleep(min(wait, WINDOW_S))
+            self._last_start = max(self._last_start + self._load.gap_s, time.perf_counter() - TIMER_SLACK_S)
+
+    async def __aexit__(self, *_: object) -> None:
+        self._load.call_ended()
