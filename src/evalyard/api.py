@@ -21,6 +21,7 @@ from evalyard.database import connect
 from evalyard.engine.plan import make_plan
 from evalyard.engine.request import Request
 from evalyard.engine.walk import run_plan
+from evalyard.errors import InputError
 from evalyard.project import Project
 from evalyard.records import Gate, Verdict
 from evalyard.report.terminal import print_result
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 
 class Options(TypedDict, total=False):
-    """The options of `evalyard run`. `direct` defaults to True, except inside a Prefect flow."""
+    """The options of `evalyard run`. `direct` defaults to True, except inside a Prefect flow or with `dask`."""
 
     targets: Sequence[str]
     dataset: str | PathLike[str]
@@ -45,6 +46,7 @@ class Options(TypedDict, total=False):
     tag: str
     force: bool
     direct: bool
+    dask: str
 
 
 class Results:
@@ -135,7 +137,10 @@ def _run(suite: Path, options: Options, control: Control) -> Results:
     keys: dict[str, Any] = dict(options)
     context = sys.modules.get("prefect.context")
     in_flow = bool(context and context.FlowRunContext.get())
-    direct = keys.pop("direct", not in_flow)
+    dask = keys.pop("dask", None)
+    direct = keys.pop("direct", not (in_flow or dask))
+    if direct and dask:
+        raise InputError("dask runs through Prefect, and direct does without it. Drop one.")
     keys |= {
         name: [value] if isinstance(value := keys[name], str) else list(value)
         for name in ("targets", "hosts")
@@ -154,4 +159,4 @@ def _run(suite: Path, options: Options, control: Control) -> Results:
         if not in_flow:
             session.connect()
         plan = make_plan(request, project, read_secret)
-        return Results(plan.store, plan.store.find(run_as_flow(plan, control).run.run_id))
+        return Results(plan.store, plan.store.find(run_as_flow(plan, control, dask).run.run_id))

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 SuiteFile = Annotated[Path, Argument(help="The suite file, YAML or JSON.", metavar="SUITE")]
 RunName = Annotated[str, Argument(help='A run id, a tag, "latest", SUITE@TAG or SUITE@VERSION.', metavar="RUN")]
 Direct = Annotated[bool, Option("--direct", help="Do without Prefect, and without its Secret blocks.")]
+Dask = Annotated[
+    str | None,
+    Option("--dask", metavar="ADDRESS", help="Call and score on this Dask scheduler's workers. Also EVALYARD_DASK."),
+]
 Targets = Annotated[
     list[str] | None, Option("--target", metavar="ID", help="Only this target and its upstreams; repeatable.")
 ]

@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from evalyard.cli.options import (
+    Dask,
     Dataset,
     Direct,
     Environment,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 def run(
     suite: SuiteFile,
     direct: Direct = False,
+    dask: Dask = None,
     target: Targets = None,
     dataset: Dataset = None,
     limit: Annotated[int | None, Option(metavar="N", help="Only the first N rows.")] = None,
@@ -69,7 +71,7 @@ def run(
         tag=tag,
         force=force,
     )
-    _execute(planner_for(request), direct, verbose, junit, markdown, json)
+    _execute(planner_for(request), direct, dask, verbose, junit, markdown, json)
 
 
 def score(
@@ -82,6 +84,7 @@ def score(
     output_path: Annotated[str | None, Option(metavar="PATH", help="The field that holds the output.")] = None,
     write_suite: Annotated[Path | None, Option(metavar="FILE", help="Keep the suite that was used.")] = None,
     direct: Direct = False,
+    dask: Dask = None,
     json: Json = False,
 ) -> None:
     """Score and compare files of outputs, with no suite file.
@@ -98,13 +101,14 @@ def score(
             raise InputError(f"{write_suite} exists and holds something else. Name another file.")
         write_suite.write_bytes(text.encode())
         request = Request(suite=write_suite)
-    _execute(planner_for(request), direct, False, None, None, json)
+    _execute(planner_for(request), direct, dask, False, None, None, json)
 
 
 def rescore(
     run: RunName,
     suite: SuiteFile,
     direct: Direct = False,
+    dask: Dask = None,
     target: Targets = None,
     dataset: Annotated[str | None, Option(metavar="FILE", help="Score against this corrected dataset.")] = None,
     tag: Tag = None,
@@ -121,6 +125,7 @@ def rescore(
     _execute(
         planner_for(Request(suite=suite, targets=target or [], dataset=dataset, rescore=run, tag=tag, force=force)),
         direct,
+        dask,
         verbose,
         junit,
         markdown,
@@ -133,6 +138,7 @@ def resume(
         str, Argument(metavar="RUN", help='A run id, or "latest" for the newest unfinished run.')
     ] = "latest",
     direct: Direct = False,
+    dask: Dask = None,
     errors: Annotated[bool, Option("--errors", help="Also redo failed rows, and what depends on them.")] = False,
     max_cost: MaxCost = None,
     junit: Junit = None,
@@ -150,7 +156,7 @@ def resume(
 
         return plan_resume(run, errors, max_cost, Project.find(), blocks)
 
-    _execute(plan, direct, verbose, junit, markdown, json)
+    _execute(plan, direct, dask, verbose, junit, markdown, json)
 
 
 def validate(
@@ -206,11 +212,14 @@ def open_session(direct: bool, verbose: bool = False) -> Iterator["Session | Non
 def _execute(
     planner: Callable[["BlockReader | None"], "Plan"],
     direct: bool,
+    dask: str | None,
     verbose: bool,
     junit: Path | None,
     markdown: Path | None,
     json: bool,
 ) -> NoReturn:
+    if direct and dask:
+        raise InputError("--dask runs through Prefect, and --direct does without it. Drop one.")
     for file in filter(None, (junit, markdown)):
         # Tried now, so that a bad path is found before the run, and an old run's file cannot pass for this one's.
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -238,7 +247,7 @@ def _execute(
                         from evalyard.orchestration.flow import run_as_flow
 
                         session.connect()
-                    result = run_as_flow(plan, control)
+                    result = run_as_flow(plan, control, dask)
                 else:
                     result = run_plan(plan, control).result
             except NotTagged as error:

@@ -21,16 +21,12 @@ class Shard:
     def of(self, relation: str) -> str:
         if self.count == 1:
             return relation
-        return f"(SELECT * FROM {relation} WHERE {Shard.index_sql(self.count)} = {self.index})"
+        return f"(SELECT * FROM {relation} WHERE hash(row_id) % {self.count} = {self.index})"
 
     def joinable(self, con: Connection, rows: int, width: float = 0) -> list["Shard"]:
         """This shard, whose rows bring `width` bytes each, in parts that are small enough for a join to hold in memory."""
         parts = math.ceil(rows * (ROW_BYTES + width) / (JOIN_BYTES_PER_CORE * max(2, cores(con))))
         return [Shard(self.index + part * self.count, parts * self.count) for part in range(parts)]
-
-    @staticmethod
-    def index_sql(count: int) -> str:
-        return f"hash(row_id) % {count}"
 
 
 WHOLE = Shard()

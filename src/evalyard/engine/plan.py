@@ -1,9 +1,9 @@
 """From a request to all that a run will do, checked as far as it can be without reading a row."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from evalyard.engine.graph import upstreams_by_target, with_upstreams
 from evalyard.engine.request import Request
@@ -51,6 +51,11 @@ class PlannedTarget:
     scorers: list[Scorer]
     upstreams: list[str] = field(default_factory=list)
 
+    @property
+    def askers(self) -> list[Any]:
+        """The models that its metrics call."""
+        return [asker for scorer in self.scorers for asker in scorer.metric.askers()]
+
 
 @dataclass(frozen=True)
 class Resuming:
@@ -88,6 +93,11 @@ class Plan:
     def live(self) -> dict[str, "LiveTarget"]:
         """The targets that are called, by id."""
         return {planned.id: cast("LiveTarget", planned.target) for planned in self.targets if planned.target.is_called}
+
+    @property
+    def pinned_request(self) -> Request:
+        """The request as it would give this plan again, when "latest" may be another run."""
+        return replace(self.request, rescore=self.parent.run_id if self.parent else None)
 
     @property
     def limit(self) -> int | None:

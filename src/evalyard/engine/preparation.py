@@ -3,8 +3,8 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 
@@ -24,9 +24,12 @@ from evalyard.suite.references import learn_secrets
 from evalyard.transport.calls import Calls
 from evalyard.transport.limits import Budget
 
+if TYPE_CHECKING:
+    from evalyard.engine.sharding.spreader import Cluster
+
 
 @contextmanager
-def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[Work]:
+def prepared(plan: Plan, control: Control, check_all: bool = False, cluster: "Cluster | None" = None) -> Iterator[Work]:
     """Saved outputs are checked as they are read, unless calls would be made first or `check_all` is set."""
     calls = calls_for(plan, control)
     with (
@@ -39,17 +42,17 @@ def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[
         live = list(plan.live.values())
         replaying = plan.probe is not None and plan.probe.sample is not None
         if not replaying:
-            _bind(work)
+            bind(work)
         take_snapshots(work)
         for planned in plan.targets:
-            _ready_metrics(work, planned)
+            ready_metrics(work, planned)
             _find_slices(work, planned)
         if work.unmet:
             if plan.resuming or check_all:
                 raise InputError("\n".join(["The dataset fails its expectations:", *map(expectation_line, work.unmet)]))
             yield work
             return
-        judged = any(scorer.metric.askers() for planned in plan.targets for scorer in planned.scorers)
+        judged = any(planned.askers for planned in plan.targets)
         if calls.budget.limit and live and not (judged or plan.probe or any(target.priced for target in live)):
             message = (
                 '"max_cost_usd" is set, but no target has a cost. Give one a "cost_path", or token paths and a "price".'
@@ -61,8 +64,13 @@ def prepared(plan: Plan, control: Control, check_all: bool = False) -> Iterator[
                 _check_upstreams(work, planned)
         for target in live if not (check_all or replaying) else ():
             target.listen()
-        if (live or judged) and not (plan.probe or check_all):
-            _checkpoint(work)
+        checkpoint = _checkpoint(work) if (live or judged) and not (plan.probe or check_all) else None
+        if cluster:
+            from evalyard.engine.sharding.spreader import Spreader
+
+            work.spreader = Spreader(work, cluster)
+        if checkpoint:
+            draft.save(checkpoint)
         yield work
 
 
@@ -101,7 +109,7 @@ def faults_explained(plan: Plan) -> Iterator[None]:
         raise (type(error)(hidden) if isinstance(error, EvalyardError) else RuntimeError(hidden)) from None
 
 
-def _bind(work: Work) -> None:
+def bind(work: Work) -> None:
     if work.plan.parent:
         # Stored outputs are unmasked for scoring, which takes the secrets in Prefect's blocks too.
         learn_secrets(work.plan.suite.as_written(), work.plan.vault)
@@ -112,7 +120,7 @@ def _bind(work: Work) -> None:
             raise InputError(message, target.spec.at("max_cost_usd"))
 
 
-def _ready_metrics(work: Work, planned: PlannedTarget) -> None:
+def ready_metrics(work: Work, planned: PlannedTarget) -> None:
     plan, dataset = work.plan, work.datasets[planned.dataset_id]
     with work.connection() as con:
         bench = Bench(con, dataset, plan.suite, work.calls, work.cache, plan.catalogue.scorer, {}, {})
@@ -164,12 +172,13 @@ def _check_upstreams(work: Work, planned: PlannedTarget) -> None:
             )
 
 
-def _checkpoint(work: Work) -> None:
+def _checkpoint(work: Work) -> Checkpoint:
+    """What a resume would need. If this is one, it is checked, and its earlier calls are taken up."""
     plan, resuming = work.plan, work.plan.resuming
     work.target_hashes.update({planned.id: planned.target.identity() for planned in plan.targets})
     checkpoint = Checkpoint(
         suite=plan.suite.name,
-        request=replace(plan.request, rescore=plan.parent.run_id if plan.parent else None).to_json(),
+        request=plan.pinned_request.to_json(),
         dataset_hashes={dataset_id: dataset.info.content_hash for dataset_id, dataset in work.datasets.items()},
         target_hashes=dict(work.target_hashes),
         parent_run_id=resuming.checkpoint.parent_run_id if resuming else None,
@@ -188,12 +197,14 @@ def _checkpoint(work: Work) -> None:
                     f"The {kind} {listing(names)} has changed since this run began, so its rows would not belong "
                     "together. Change it back, or start a new run."
                 )
+        for part in work.draft.take_parts("sqlite"):
+            work.cache.add_from(part, charged=False)
         with work.connection() as con:
             for target_id in plan.live:
+                work.draft.gather_journals(target_id)
                 journal = work.draft.journal(target_id)
                 if published := resuming.published:
                     journal.seed(con, published.outputs(published.target(target_id)))
-                work.calls.budget.spent += one_row(con, f"SELECT coalesce(sum(cost_usd), 0) FROM {journal.relation()}")[
-                    0
-                ]
-    work.draft.save(checkpoint)
+                [spent] = one_row(con, f"SELECT coalesce(sum(cost_usd), 0) FROM {journal.relation()}")
+                work.calls.budget.spent += spent
+    return checkpoint

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evalyard.analysis.repeats import pass_k
 from evalyard.analysis.summaries import count_outputs, summarise
 from evalyard.control import Control, Progress
 from evalyard.database import Connection, connect, cursor
-from evalyard.datasets.shards import WHOLE
 from evalyard.datasets.slices import Slice
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.engine.plan import Plan, PlannedTarget
@@ -22,6 +23,9 @@ from evalyard.store.folder import part_name
 from evalyard.targets.base import Job
 from evalyard.transport.calls import Calls
 
+if TYPE_CHECKING:
+    from evalyard.engine.sharding.spreader import Spreader
+
 
 @dataclass(frozen=True)
 class TargetOutcome:
@@ -31,7 +35,7 @@ class TargetOutcome:
     pass_k: list[PassK]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Work:
     """A plan under way: what its tasks share."""
 
@@ -47,6 +51,8 @@ class Work:
     expectations: list[Expectation] = field(default_factory=list)
     outcomes: dict[str, TargetOutcome] = field(default_factory=dict)
     cores: Cores = field(default_factory=Cores)
+    # Set where calls and scoring are done by a cluster's workers.
+    spreader: "Spreader | None" = None
     idle: list[Connection] = field(default_factory=list)
 
     @property
@@ -72,6 +78,10 @@ class Work:
         while self.idle:
             self.idle.pop().close()
 
+    def rows_of(self, planned: PlannedTarget) -> int:
+        rows = self.datasets[planned.dataset_id].info.n_rows
+        return min(rows, self.plan.limit or rows)
+
     @contextmanager
     def job(self, planned: PlannedTarget) -> Iterator[Job]:
         plan, dataset = self.plan, self.datasets[planned.dataset_id]
@@ -80,7 +90,7 @@ class Work:
             type=planned.type,
             name=planned.name,
             dataset_id=planned.dataset_id,
-            n_rows=min(dataset.info.n_rows, plan.limit or dataset.info.n_rows),
+            n_rows=self.rows_of(planned),
             target_hash=self.target_hashes.get(planned.id),
             file=part_name([each.id for each in plan.targets].index(planned.id), planned.id),
         )
@@ -98,26 +108,34 @@ class Work:
                 probe=plan.probe,
             )
 
+    def score(self, planned: PlannedTarget, job: Job, path: Path) -> str | None:
+        """Write the job's scores. Returns why a judge stopped early, if one did."""
+        score_target(
+            job.con,
+            planned.scorers,
+            job.dataset,
+            job.target,
+            job.upstreams,
+            self.calls,
+            job.progress,
+            path,
+            job.shard,
+            self.cores,
+        )
+        return next((asker.stopped for asker in planned.askers if asker.stopped), None)
+
     def run_target(self, planned: PlannedTarget) -> TargetInfo:
+        spreader = self.spreader
         if not self.outcomes.keys() >= set(planned.upstreams):
             raise Interrupted(f'An upstream of "{planned.id}" did not finish.')
         with self.job(planned) as job:
-            info = count_outputs(job.con, job.dataset, planned.target.produce(job))
-            score_target(
-                job.con,
-                planned.scorers,
-                job.dataset,
-                info,
-                job.upstreams,
-                self.calls,
-                job.progress,
-                self.draft.folder.path / "scores" / info.file,
-                WHOLE,
-                self.cores,
+            live = self.plan.live.get(planned.id)
+            produced = (
+                live.collect(job, spreader.call(planned, job)) if spreader and live else planned.target.produce(job)
             )
-            if stopped := next(
-                (asker.stopped for scorer in planned.scorers for asker in scorer.metric.askers() if asker.stopped), None
-            ):
+            info = count_outputs(job.con, job.dataset, produced)
+            score = spreader.score if spreader and planned.scorers else self.score
+            if stopped := score(planned, replace(job, target=info), self.draft.folder.path / "scores" / info.file):
                 info = replace(info, stopped=info.stopped or f"its judge: {stopped}")
             hide = self.calls.vault.redactor.hide
             parts = [None, *(part for parts in self.slices[planned.id].values() for part in parts)]

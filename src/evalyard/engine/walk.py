@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from evalyard.control import Control
 from evalyard.engine.conclusion import conclude
@@ -16,6 +17,9 @@ from evalyard.errors import InputError, Interrupted
 from evalyard.records import DatasetInfo, RunResult, TargetInfo
 from evalyard.store.folder import RunFolder
 from evalyard.store.store import Store
+
+if TYPE_CHECKING:
+    from evalyard.engine.sharding.spreader import Cluster
 
 TargetRunner = Callable[[PlannedTarget], TargetInfo]
 # Runs a function once per target, each after its upstreams, and returns when all have ended.
@@ -45,9 +49,13 @@ def in_threads(targets: Sequence[PlannedTarget], run: TargetRunner) -> None:
 
 
 def run_plan(
-    plan: Plan, control: Control, schedule: Scheduler = in_threads, flow_run_id: str | None = None
+    plan: Plan,
+    control: Control,
+    schedule: Scheduler = in_threads,
+    flow_run_id: str | None = None,
+    cluster: "Cluster | None" = None,
 ) -> RunFolder:
-    with prepared(plan, control) as work:
+    with prepared(plan, control, cluster=cluster) as work:
         errors: list[Exception] = []
 
         def run_target(planned: PlannedTarget) -> TargetInfo:

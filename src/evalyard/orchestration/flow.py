@@ -1,16 +1,18 @@
 """A plan as a Prefect flow, with a task per target."""
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from concurrent.futures import wait as wait_for
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
+from importlib.util import find_spec
 from textwrap import indent
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from prefect import State, Task, allow_failure, flow, get_run_logger
@@ -32,7 +34,7 @@ from evalyard.engine.plan import Plan, PlannedTarget, make_plan
 from evalyard.engine.probe import probed
 from evalyard.engine.request import Request
 from evalyard.engine.walk import MAX_PARALLEL_TARGETS, TargetRunner, run_plan
-from evalyard.errors import EvalyardError, Interrupted, clipped
+from evalyard.errors import EvalyardError, InputError, Interrupted, clipped
 from evalyard.orchestration.artifacts import publish_results
 from evalyard.orchestration.blocks import read_secret
 from evalyard.orchestration.session import require_answer
@@ -44,13 +46,17 @@ from evalyard.report.probe import probe_lines
 from evalyard.report.terminal import inert
 from evalyard.targets.answers import Probe
 
+if TYPE_CHECKING:
+    from evalyard.engine.sharding.spreader import Cluster
+
+SCHEDULER_VARIABLE = "EVALYARD_DASK"
 RECORDING_TIMEOUT_S = 15
 
 
 def run_in_flow(request: Request) -> RunResult | EvalyardError:
     """Run a suite inside the calling flow, which gets a task per target and the results as artifacts."""
     try:
-        return _walk(make_plan(request, Project.find(), read_secret), Control())
+        return _walk(make_plan(request, Project.find(), read_secret), Control(), os.environ.get(SCHEDULER_VARIABLE))
     except EvalyardError as error:
         return error
 
@@ -94,7 +100,7 @@ def probe_in_flow(request: Request, probe: Probe) -> State[Any]:
     )
 
 
-def run_as_flow(plan: Plan, control: Control) -> RunResult:
+def run_as_flow(plan: Plan, control: Control, dask: str | None = None) -> RunResult:
     """Run a plan as a flow of its own, and return once the server has recorded all of it."""
     outcome: list[RunResult | EvalyardError] = []
 
@@ -108,7 +114,7 @@ def run_as_flow(plan: Plan, control: Control) -> RunResult:
     )
     def evaluate(suite: str) -> State[Any]:
         try:
-            _walk(plan, control, outcome.append)
+            _walk(plan, control, dask or os.environ.get(SCHEDULER_VARIABLE), outcome.append)
         except EvalyardError as error:
             outcome.append(error)
         return final_state(outcome[0])
@@ -165,13 +171,15 @@ def _unless_server_is_gone(run_flow: Callable[[], Any], has_outcome: Callable[[]
     return ended.result()
 
 
-def _walk(plan: Plan, control: Control, stored: Callable[[RunResult], None] = lambda _: None) -> RunResult:
+def _walk(
+    plan: Plan, control: Control, dask: str | None, stored: Callable[[RunResult], None] = lambda _: None
+) -> RunResult:
     context = FlowRunContext.get()
     assert context
     assert context.flow_run
     try:
-        with watched(context.flow_run.id, control, len(plan.targets)):
-            folder = run_plan(plan, control, partial(_as_tasks, control), str(context.flow_run.id))
+        with watched(context.flow_run.id, control, len(plan.targets)), _cluster(plan, dask) as cluster:
+            folder = run_plan(plan, control, partial(_as_tasks, control), str(context.flow_run.id), cluster)
     finally:
         if control.resumable:
             get_run_logger().warning(control.way_on.strip())
@@ -182,6 +190,19 @@ def _walk(plan: Plan, control: Control, stored: Callable[[RunResult], None] = la
     except Exception as error:
         get_run_logger().warning("The run is stored, but its artifacts are not: %s", error)
     return folder.result
+
+
+def _cluster(plan: Plan, address: str | None) -> "AbstractContextManager[Cluster | None]":
+    if not address:
+        return nullcontext()
+    from evalyard.engine.sharding.spreader import refuse_listeners
+
+    refuse_listeners(plan)
+    if not find_spec("prefect_dask"):
+        raise InputError("Dask needs evalyard's dask extra: pip install '.[dask]' in its checkout.")
+    from evalyard.orchestration.dask_cluster import dask_cluster
+
+    return dask_cluster(address)
 
 
 def _as_tasks(control: Control, targets: Sequence[PlannedTarget], run: TargetRunner) -> None:

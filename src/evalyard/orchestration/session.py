@@ -85,6 +85,15 @@ def _served() -> str | None:
 
 
 def require_answer(url: str) -> None:
+    if cause := silence():
+        raise EvalyardError(
+            f"The Prefect server at {urlsplit(url).netloc.rpartition('@')[2] or url} does not answer: {cause}\n"
+            "Start it, unset PREFECT_API_URL to use an embedded one, or run with --direct."
+        )
+
+
+def silence() -> str | None:
+    """Why the configured server does not answer, if it does not."""
     from prefect.client.orchestration import get_client
     from prefect.settings import temporary_settings
 
@@ -92,8 +101,5 @@ def require_answer(url: str) -> None:
         with temporary_settings({"client.max_retries": 0}), get_client(sync_client=True) as client:
             client.read_flow_runs(limit=1)
     except Exception as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        raise EvalyardError(
-            f"The Prefect server at {urlsplit(url).netloc.rpartition('@')[2] or url} does not answer: {cause}\n"
-            "Start it, unset PREFECT_API_URL to use an embedded one, or run with --direct."
-        ) from None
+        return str(error).partition("\n")[0] or type(error).__name__
+    return None

@@ -18,7 +18,6 @@ from evalyard.suite.live import Connector, ModelSettings, Pacing
 from evalyard.transport.calls import Calls
 from evalyard.transport.exchange import Exchange, policy_for
 from evalyard.transport.failures import RenderError
-from evalyard.transport.limits import Limiter
 from evalyard.transport.messages import HttpRequest, HttpResponse
 from evalyard.transport.requests import checked_base_url, header_templates
 from evalyard.transport.settings import Settings
@@ -87,9 +86,10 @@ class Model:
         self._listed = cache(lambda model: listed_price(model, self._provider.PRICE_LIST, self.base_url))
         self.pricer: Pricer | None = fixed_price(price) if price else self._listed(spec.model)
         shared = calls.shared(
-            ("connector", name), lambda: Limiter(connector.concurrency or 2**30, connector.requests_per_minute)
+            ("connector", name),
+            lambda: calls.division.limiter(connector.concurrency, connector.requests_per_minute, shared=True),
         )
-        own = [Limiter(2**30, pacing.requests_per_minute)] if pacing.requests_per_minute else []
+        own = [calls.division.limiter(None, pacing.requests_per_minute)] if pacing.requests_per_minute else []
         self.exchange = Exchange(
             calls.network,
             calls.route,

@@ -61,9 +61,8 @@ class Asker:
             model = Model(bench.calls, spec, bench.suite.connectors, spec)
             if model.pricer is None and bench.calls.budget.limit:
                 raise model.no_price()
-            return cls(
-                model, bench.calls, bench.cache, spec.concurrency or bench.calls.concurrency, spec.structured_output
-            )
+            concurrency = bench.calls.division.concurrency(spec.concurrency or bench.calls.concurrency)
+            return cls(model, bench.calls, bench.cache, concurrency, spec.structured_output)
 
         return bench.calls.shared(("asker", spec.model_dump_json()), make)
 

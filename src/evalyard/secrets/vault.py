@@ -28,6 +28,7 @@ class Vault:
         """`folders` may each hold a `.env`; the first that sets a name wins."""
         self.redactor = Redactor()
         self.blocks: BlockReader | None = None
+        self.secret_names: set[str] = set()
         self._folders = list(dict.fromkeys(folders))
         self._from_blocks: dict[str, str | None] = {}
 
@@ -42,6 +43,7 @@ class Vault:
         # A key pasted with its line break is still that key.
         value = value.strip()
         if self.is_secret(name, secret):
+            self.secret_names.add(name)
             for part in parts_of(value):
                 self.redactor.add(name, part)
         else:

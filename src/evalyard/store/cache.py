@@ -2,20 +2,25 @@
 
 import sqlite3
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 
 
 class ReplyCache:
-    def __init__(self, path: Path, run_id: str) -> None:
-        self._path, self._run_id = path, run_id
+    def __init__(self, path: Path, run_id: str, earlier: Path | None = None) -> None:
+        """SQLite's log cannot be shared between machines, so a shard has a file of its own, and reads a copy of the run's, `earlier`."""
+        self._path, self._run_id, self._earlier = path, run_id, earlier
         self._lock = threading.Lock()
         self._charged: set[str] = set()
 
     def get(self, key: str) -> tuple[str, float | None] | None:
         """The reply, and what it cost this run: nothing, unless an earlier part of this very run paid for it."""
         with self._lock:
+            if self._earlier:
+                self._database.execute(
+                    "INSERT OR IGNORE INTO main.replies SELECT * FROM earlier.replies WHERE key = ?", [key]
+                )
             found = self._database.execute(
                 "SELECT reply, cost_usd, run_id FROM replies WHERE key = ?", [key]
             ).fetchone()
@@ -33,6 +38,21 @@ class ReplyCache:
                 "INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?)", [key, reply, cost, self._run_id]
             )
 
+    def copy_to(self, copy: Path) -> None:
+        with self._lock:
+            self._database.execute("VACUUM INTO ?", [str(copy)])
+            with closing(sqlite3.connect(copy)) as other, other:
+                other.executemany("UPDATE replies SET run_id = NULL WHERE key = ?", zip(self._charged))
+
+    def add_from(self, part: Path, charged: bool) -> None:
+        """Take a shard's replies in. They are `charged` if this process has counted what they cost."""
+        with self._lock, closing(ReplyCache(part, self._run_id)) as other, self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            for row in other._database.execute("SELECT * FROM replies"):
+                self._database.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?)", row)
+                if charged:
+                    self._charged.add(row[0])
+
     def close(self) -> None:
         if "_database" in vars(self):
             self._database.close()
@@ -47,4 +67,6 @@ class ReplyCache:
         database.execute(
             "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT, cost_usd REAL, run_id TEXT)"
         )
+        if self._earlier:
+            database.execute("ATTACH ? AS earlier", [str(self._earlier)])
         return database

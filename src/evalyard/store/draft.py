@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -50,6 +51,20 @@ class Draft:
     def journal(self, target_id: str) -> Journal:
         return Journal(self.path / f"journal-{fingerprint(target_id)}.jsonl")
 
+    def part(self, target_id: str, shard: int, kind: str) -> Path:
+        """Where a shard keeps its journal ("jsonl") or its judges' replies ("sqlite") until the run gathers them."""
+        return self.path / f"part-{fingerprint(target_id)}-{shard}.{kind}"
+
+    def take_parts(self, kind: str, target_id: str | None = None) -> Iterator[Path]:
+        """Each part, once its worker has let go of it. It is removed when the caller asks for the next."""
+        for part in sorted(self.path.glob(f"part-{'*' if target_id is None else fingerprint(target_id)}-*.{kind}")):
+            with part_lock(part):
+                yield part
+                part.unlink()
+
+    def gather_journals(self, target_id: str) -> None:
+        self.journal(target_id).extend(self.take_parts("jsonl", target_id))
+
     def lock(self) -> FileLock:
         """Held for as long as the run lives, which is how others tell it from one that was killed."""
         return FileLock(self.path / "lock", thread_local=False, blocking=False)
@@ -88,6 +103,10 @@ class Draft:
             folder.mkdir(parents=True)
         if not (self.path / "started").exists():
             (self.path / "started").touch()
+
+
+def part_lock(part: Path) -> FileLock:
+    return FileLock(part.with_name(f"{part.name}.lock"), thread_local=False)
 
 
 def sync(path: Path) -> None:

@@ -2,8 +2,9 @@
 
 import json
 import os
+import shutil
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,16 @@ class Journal:
 
     def seed(self, con: Connection, outputs: str) -> None:
         con.execute(f"COPY (FROM {outputs}) TO {literal(str(self.path))} (FORMAT json)")
+
+    def extend(self, others: Iterable[Path]) -> None:
+        self._repair()
+        with self.path.open("ab") as file:
+            for other in others:
+                Journal(other)._repair()
+                with other.open("rb") as lines:
+                    shutil.copyfileobj(lines, file)
+                file.flush()
+                os.fsync(file.fileno())
 
     @contextmanager
     def appending(self) -> Iterator[Callable[[dict[str, Any]], None]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from evalyard.control import Control, Progress
 from evalyard.database import Connection, literal, write_in_turn
-from evalyard.datasets.shards import WHOLE
+from evalyard.datasets.shards import WHOLE, Shard
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.records import OutputStatus, TargetInfo
 from evalyard.store.draft import Draft
@@ -34,6 +34,7 @@ class Job:
     upstreams: dict[str, TargetInfo]
     redo_errors: bool
     probe: Probe | None
+    shard: Shard = WHOLE
 
     @property
     def outputs_file(self) -> Path:
@@ -45,7 +46,7 @@ class Job:
         covered = f"position <= {self.target.n_rows}"
         if self.probe:
             covered = "position = 1" if self.probe.row_id is None else f"row_id = {literal(self.probe.row_id)}"
-        return f"(SELECT * FROM {self.dataset.relation} WHERE {covered})"
+        return self.shard.of(f"(SELECT * FROM {self.dataset.relation} WHERE {covered})")
 
     def write_outputs(
         self,

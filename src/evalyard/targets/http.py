@@ -27,7 +27,6 @@ from evalyard.targets.rows import Row
 from evalyard.transport.attachments import Attachment
 from evalyard.transport.calls import Calls
 from evalyard.transport.exchange import Exchange, policy_for
-from evalyard.transport.limits import Limiter
 from evalyard.transport.messages import HttpRequest, HttpResponse
 from evalyard.transport.requests import RequestTemplate, checked_base_url
 
@@ -103,7 +102,7 @@ class HttpTarget(LiveTarget):
             policy = replace(policy, timeout_ms=spec.timeout_ms or TURN_TIMEOUT_MS)
         self.auth = auth_for(spec.auth, calls, self.base_url)
         self._exchange = Exchange(
-            calls.network, calls.route, policy, [Limiter(2**30, spec.requests_per_minute)], self.auth
+            calls.network, calls.route, policy, [calls.division.limiter(None, spec.requests_per_minute)], self.auth
         )
         self._downloads = Exchange(calls.network, calls.route, policy_for(spec, repeatable=True))
 

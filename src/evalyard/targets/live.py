@@ -13,7 +13,8 @@ from evalyard.formats.values import fingerprint
 from evalyard.records import TargetInfo
 from evalyard.secrets.credentials import says_secret
 from evalyard.secrets.redactor import MARK
-from evalyard.suite.live import Environment, LiveSpec, Pacing
+from evalyard.store.journal import Journal
+from evalyard.suite.live import Connector, Environment, LiveSpec, Pacing
 from evalyard.suite.model import Suite
 from evalyard.targets.answers import Answer
 from evalyard.targets.base import Job, Target
@@ -52,6 +53,7 @@ class LiveTarget(Target):
     settings: Settings
     delivery: Delivery
     auth: Auth
+    connector: Connector | None = None
 
     def __init__(self, spec: LiveSpec, suite: Suite, environment: Environment) -> None:
         self.spec, self.suite = spec, suite
@@ -146,18 +148,23 @@ class LiveTarget(Target):
                         raise InputError(message, error.where or self.spec.at()) from None
 
     def produce(self, job: Job) -> TargetInfo:
-        journal, sample = job.draft.journal(self.spec.id), job.probe.sample if job.probe else None
+        return self.collect(job, self.call(job, job.draft.journal(self.spec.id), Budget(self.spec.max_cost_usd)))
+
+    def finished(self, job: Job, journal: Journal) -> str:
+        """The journal's rows that are not to be asked again."""
         kept = "status = 'ok'" if job.redo_errors else "status = 'ok' OR (status = 'error' AND pending IS NOT true)"
-        job.con.execute(
-            f"CREATE TEMP TABLE done AS SELECT row_id, repeat, status, cost_usd FROM {journal.relation()} WHERE {kept}"
-        )
-        done, answered, spent = one_row(
-            job.con, "SELECT count(*), count(*) FILTER (status = 'ok'), sum(cost_usd) FROM done"
+        return f"(SELECT row_id, repeat, status, cost_usd FROM {journal.relation()} WHERE {kept})"
+
+    def call(self, job: Job, journal: Journal, own: Budget, finished_elsewhere: str | None = None) -> str | None:
+        """Ask and journal the rows that are left. Returns why it stopped early, if it did."""
+        sample = job.probe.sample if job.probe else None
+        others = f"UNION ALL BY NAME FROM {finished_elsewhere}" if finished_elsewhere else ""
+        job.con.execute(f"CREATE TEMP TABLE done AS FROM {self.finished(job, journal)} {others}")
+        done, answered, own.spent = one_row(
+            job.con, "SELECT count(*), count(*) FILTER (status = 'ok'), coalesce(sum(cost_usd), 0) FROM done"
         )
         job.progress.begin("calling", job.target.n_rows * self.repeats)
         job.progress.done, job.progress.failed = done, done - answered
-        own = Budget(self.spec.max_cost_usd)
-        own.spent = spent or 0
 
         async def ask(row: Row) -> Answer:
             if sample is not None:
@@ -180,8 +187,15 @@ class LiveTarget(Target):
             caller = Caller(
                 job, ask, batches, record, Breaker(self.spec.stop_early and not job.probe, answered > 0), budgets
             )
-            stopped = job.calls.network.run(caller.run(self.spec.concurrency or job.calls.concurrency))
+            stopped = job.calls.network.run(
+                caller.run(job.calls.division.concurrency(self.spec.concurrency or job.calls.concurrency))
+            )
         batches.close()
+        return stopped
+
+    def collect(self, job: Job, stopped: str | None) -> TargetInfo:
+        """Write the outputs from the journal."""
+        journal, sample = job.draft.journal(self.spec.id), job.probe.sample if job.probe else None
         repeats = 1 if job.probe else self.repeats
         job.write_outputs(
             journal.relation(),

@@ -7,7 +7,7 @@ from typing import Any
 from evalyard.formats.values import as_text, structured
 from evalyard.providers.model import Model, find_connector, read_response
 from evalyard.streams.reading import TURN_TIMEOUT_MS
-from evalyard.suite.live import Environment, PromptSpec
+from evalyard.suite.live import Connector, Environment, PromptSpec
 from evalyard.suite.model import Suite
 from evalyard.suite.modes import StreamSpec
 from evalyard.suite.requests import ReplyPaths
@@ -31,15 +31,16 @@ class PromptTarget(LiveTarget):
 
     def __init__(self, spec: PromptSpec, suite: Suite, environment: Environment, hosts: dict[str, str]) -> None:
         super().__init__(spec, suite, environment)
-        _, self._connector = find_connector(spec, suite.connectors)
+        self.connector: Connector
+        _, self.connector = find_connector(spec, suite.connectors)
         self._host = hosts.get(spec.id) or environment.hosts.get(spec.id)
         self._system = Template(spec.system_message, spec.at("system_message")) if spec.system_message else None
         self._user = Template(spec.user_message or "{{ input }}", spec.at("user_message"))
         self.templates = [self._user, *filter(None, [self._system])]
-        self.delivery = Plain(partial(read_response, self._connector))
+        self.delivery = Plain(partial(read_response, self.connector))
         if spec.stream:
-            provider = self._connector.provider
-            protocol = f"openai_{self._connector.api}" if provider in ("openai", "azure") else provider
+            provider = self.connector.provider
+            protocol = f"openai_{self.connector.api}" if provider in ("openai", "azure") else provider
             stream = StreamSpec.model_validate({"protocol": protocol, **spec.stream.model_dump()})
             self.delivery = Streamed(stream, ReplyReader(ReplyPaths(), None))
 
@@ -56,7 +57,7 @@ class PromptTarget(LiveTarget):
         self._exchange, self.auth = self._model.exchange, self._model.exchange.auth
         if stream := self.spec.stream:
             policy = self._exchange.policy.for_turn(
-                stream.turn_timeout_ms, self.spec.timeout_ms or self._connector.timeout_ms, TURN_TIMEOUT_MS
+                stream.turn_timeout_ms, self.spec.timeout_ms or self.connector.timeout_ms, TURN_TIMEOUT_MS
             )
             self._exchange = replace(self._exchange, policy=policy)
 
@@ -64,7 +65,7 @@ class PromptTarget(LiveTarget):
         return super().lacks() | {"contexts"}
 
     def address(self) -> Any:
-        return self._connector.as_written() | {"base_url": self.settings.vault.redactor.hide(self._model.base_url)}
+        return self.connector.as_written() | {"base_url": self.settings.vault.redactor.hide(self._model.base_url)}
 
     def get_ready(self, job: Job) -> None:
         self.auth.check()

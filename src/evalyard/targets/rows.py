@@ -64,9 +64,7 @@ def read_rows(
         outputs = job.draft.folder.outputs(target)
         # Repeat n follows the upstream's nth trial, however that is numbered.
         trials = first_column(job.con, f"SELECT DISTINCT repeat FROM {outputs} ORDER BY 1")
-        replies = (
-            f"(SELECT row_id, repeat, status, error, output, chunks, {whole_raw(target).text} AS raw FROM {outputs} o)"
-        )
+        replies = f"(SELECT row_id, repeat, status, error, output, chunks, {whole_raw(target).text} AS raw FROM {job.shard.of(outputs)} o)"
         joins.append(
             f"LEFT JOIN {replies} u{at} ON u{at}.row_id = c.row_id "
             f"AND u{at}.repeat = {trials}[c.repeat % {len(trials)} + 1]"

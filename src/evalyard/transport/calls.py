@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from evalyard.control import Control
 from evalyard.secrets.vault import Vault
 from evalyard.suite.live import Environment
-from evalyard.transport.limits import Budget
+from evalyard.transport.limits import Budget, Division
 
 if TYPE_CHECKING:
     from evalyard.transport.network import Network, Route
@@ -26,6 +26,7 @@ class Calls:
     budget: Budget
     tokens_folder: Path
     keyless: bool
+    division: Division = field(default_factory=Division)
     _shared: dict[Hashable, Any] = field(default_factory=dict)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 

@@ -1,0 +1,130 @@
+"""A worker's side: read the suite, resolve its secrets here, and do one shard."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+from evalyard.control import Control, Progress
+from evalyard.database import one_row, parquet
+from evalyard.datasets.snapshot import Snapshot
+from evalyard.engine.plan import PlannedTarget, make_plan
+from evalyard.engine.preparation import bind, calls_for, faults_explained, ready_metrics
+from evalyard.engine.request import Request
+from evalyard.engine.sharding.orders import Order, Report, Share, definition_of, post_progress
+from evalyard.engine.target_run import Work
+from evalyard.errors import InputError, Interrupted
+from evalyard.project import Project
+from evalyard.scoring.cores import Cores
+from evalyard.secrets.vault import BlockReader
+from evalyard.store.cache import ReplyCache
+from evalyard.store.draft import Draft, part_lock
+from evalyard.store.journal import Journal
+from evalyard.targets.base import Job
+from evalyard.transport.limits import Budget
+
+WATCH_EVERY_S = 0.25
+
+
+def rehearse(file: Path, blocks: BlockReader) -> None:
+    """Raise unless this worker could do any shard of the run."""
+    if not file.exists():
+        raise InputError(f"it does not see {file.parent}. Mount the project and its store there, as on this machine.")
+    order = Order.read(file)
+    if not Draft(order.draft).alive:
+        raise InputError(f"file locks in {order.store} do not reach it. Mount the store with locking, as NFSv4 has.")
+    with _taken_up(order, Control(), blocks):
+        pass
+
+
+def do_shard(file: Path, blocks: BlockReader) -> Report:
+    try:
+        order = Order.read(file)
+    except FileNotFoundError:
+        raise Interrupted("The run has ended.") from None
+    share, draft, control = order.share, Draft(order.draft), Control()
+    assert share
+    control.progress[share.target.target_id] = progress = Progress()
+    part = draft.part(share.target.target_id, share.shard.index, "jsonl" if share.step == "calling" else "sqlite")
+    # A worker that was given up for dead may only be slow, and two must never write one part.
+    with _watching(file, draft, control, progress), part_lock(part), _taken_up(order, control, blocks, part) as work:
+        planned = next(each for each in work.plan.targets if each.id == share.target.target_id)
+        with work.job(planned) as job:
+            job = replace(
+                job, target=share.target, upstreams=share.upstreams, shard=share.shard, redo_errors=share.redo_errors
+            )
+            budgets = (
+                Budget(work.plan.live[planned.id].spec.max_cost_usd if share.step == "calling" else None),
+                work.calls.budget,
+            )
+            for budget, allowance in zip(budgets, share.allowances, strict=True):
+                budget.allow(allowance)
+            if share.step == "calling":
+                stopped = _call(work, planned, job, share, budgets[0], part)
+            else:
+                assert share.scores
+                stopped = work.score(planned, job, share.scores)
+        return Report(stopped, (budgets[0].spent, budgets[1].spent), any(budget.ran_out for budget in budgets))
+
+
+def _call(work: Work, planned: PlannedTarget, job: Job, share: Share, own: Budget, part: Path) -> str | None:
+    target, journal = work.plan.live[planned.id], Journal(part)
+    target.get_ready(job)
+    [work.calls.budget.spent] = one_row(job.con, f"SELECT coalesce(sum(cost_usd), 0) FROM {journal.relation()}")
+    return target.call(job, journal, own, share.shard.of(parquet(share.earlier)) if share.earlier else None)
+
+
+@contextmanager
+def _taken_up(order: Order, control: Control, blocks: BlockReader, part: Path | None = None) -> Iterator[Work]:
+    if order.version != version("evalyard"):
+        raise InputError(f"it has evalyard {version('evalyard')}, and the run has {order.version}. Install the same.")
+    plan = make_plan(Request.from_json(order.request), Project(order.root, order.store), blocks)
+    draft, share, calls = Draft(order.draft), order.share, calls_for(plan, control)
+    datasets = {dataset_id: Snapshot(draft.folder, info) for dataset_id, info in order.datasets.items()}
+    if share:
+        calls.division = share.division
+    with (
+        faults_explained(plan),
+        closing(calls),
+        closing(ReplyCache(part or draft.scratch / "unused", draft.run_id, share.earlier if share else None)) as cache,
+        # The other cores have workers of their own.
+        closing(Work(plan, draft, datasets, control, calls, cache, cores=Cores(1))) as work,
+    ):
+        bind(work)
+        definitions = {}
+        for planned in (each for each in plan.targets if not share or each.id == share.target.target_id):
+            ready_metrics(work, planned)
+            definitions[planned.id] = definition_of(planned)
+        for name in order.secrets:
+            plan.vault.require(name, True, None)
+        for target_id in [share.target.target_id] if share else order.definitions:
+            if definitions.get(target_id) != order.definitions[target_id]:
+                raise InputError(
+                    f'a worker reads target "{target_id}" otherwise than the run did. Leave the suite and its metrics '
+                    "unchanged while it runs, and give workers the same values for the env variables that it names."
+                )
+        yield work
+
+
+@contextmanager
+def _watching(file: Path, draft: Draft, control: Control, progress: Progress) -> Iterator[None]:
+    """Dask cannot break a task off, so this one looks out for the end of its run, even by kill -9."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(WATCH_EVERY_S):
+            with suppress(OSError):
+                if not (file.exists() and draft.alive):
+                    control.stop()
+                elif progress.total is not None:
+                    post_progress(file, progress)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+    with suppress(OSError):
+        post_progress(file, progress)
