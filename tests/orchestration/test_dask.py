@@ -1,7 +1,10 @@
 import asyncio
 import os
+import sqlite3
 import time
 from collections import Counter
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -180,6 +183,19 @@ def test_workers_stop_calling_when_the_run_is_killed_and_one_machine_can_resume_
     assert project.cli("resume", "latest", "--direct").code == 0
     assert len(app.seen) == ROWS + 4
     assert_same_as_a_local_run(project)
+
+
+def test_a_cluster_reports_each_run_to_that_runs_own_server(project, cluster, monkeypatch):
+    project.rows(["a"], a=["a"])
+    project.suite()
+    assert on_dask(project, cluster).code == 0
+    monkeypatch.delenv("PREFECT_API_URL")
+    assert on_dask(project, cluster, "rescore", "latest", "suite.yaml").code == 0
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"]) / "prefect.db")) as embedded:
+        tasks = embedded.execute(
+            "SELECT name, state_type FROM task_run WHERE flow_run_id = ?", project.column("runs", "flow_run_id")
+        )
+        assert sorted(tasks) == [("a", "COMPLETED"), ("a: scoring 1 of 1", "COMPLETED")]
 
 
 def test_what_cannot_run_on_dask_is_refused_with_the_reason(project, prefect_api, app):

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from contextvars import Context
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,11 @@ class DaskCluster:
         report: Report = state.result(_sync=True)
         return report
 
+    def close(self) -> None:
+        # The results are in the store by now; only the UI's picture of them is at stake.
+        with suppress(Exception):
+            self._client.run(dask_worker.flush, on_error="ignore")
+
     def _submit(self, order: Path, name: str) -> Any:
         settings, flow_run, parent = get_settings_context(), FlowRunContext.get(), TaskRunContext.get()
         assert flow_run
@@ -121,5 +126,8 @@ class DaskCluster:
 def dask_cluster(address: str) -> Iterator[DaskCluster]:
     # Its troubles reach the user as our own messages.
     logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
-    with DaskTaskRunner(address=address, client_kwargs={"timeout": CONNECT_TIMEOUT_S}) as runner:
-        yield DaskCluster(runner, address)
+    with (
+        DaskTaskRunner(address=address, client_kwargs={"timeout": CONNECT_TIMEOUT_S}) as runner,
+        closing(DaskCluster(runner, address)) as cluster,
+    ):
+        yield cluster

@@ -8,6 +8,8 @@ from distributed import WorkerPlugin
 
 from evalyard.errors import EvalyardError, Interrupted
 
+FLUSH_TIMEOUT_S = 2
+
 
 class Loaded(WorkerPlugin):  # type: ignore[misc]
     """Makes each worker, present or future, import this package before any task."""
@@ -26,6 +28,19 @@ async def rehearse(order: str, settings: dict[str, Any]) -> str | None:
     return await asyncio.to_thread(_rehearse, Path(order), settings)
 
 
+async def flush() -> None:
+    """Send the states and logs of tasks now: the run's own Prefect server ends with it."""
+    await asyncio.to_thread(_flush)
+
+
+def _flush() -> None:
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    EventsWorker.drain_all(timeout=FLUSH_TIMEOUT_S)
+    APILogWorker.drain_all(timeout=FLUSH_TIMEOUT_S)
+
+
 def _rehearse(order: Path, settings: dict[str, Any]) -> str | None:
     from prefect.context import SettingsContext
 
@@ -33,6 +48,8 @@ def _rehearse(order: Path, settings: dict[str, Any]) -> str | None:
     from evalyard.orchestration.blocks import read_secret
     from evalyard.orchestration.session import silence
 
+    # A process keeps sending events to the first server that it met, until it is drained. A killed run could not do that.
+    _flush()
     with SettingsContext(**settings):
         if cause := silence():
             return (
