@@ -26,8 +26,7 @@ soak: install
 		$(abspath $(BIN))/python ../soak/fuzz.py $$name -max_total_time=$(FUZZ_SECONDS) || exit 1; done
 
 bench: install
-	$(BIN)/python benchmarks/offline.py
-	$(BIN)/python benchmarks/live.py
+	$(BIN)/python benchmarks/main.py $(PARTS)
 
 # Serves a small real model to the tests that need one. PyTorch stays out of the main environment.
 model: .venv-model/.installed

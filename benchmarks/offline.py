@@ -31,7 +31,7 @@ def peer(name: str) -> list[str]:
     venv = HERE.parent / f".venv-{name}-{PEERS[name]}"
     if not (venv / ".installed").exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin" / "pip", "install", "--quiet", f"{name}=={PEERS[name]}"], check=True)
+        subprocess.run([venv / "bin" / "pip", "install", "--quiet", "--quiet", f"{name}=={PEERS[name]}"], check=True)
         (venv / ".installed").touch()
     return script(f"peer_{name.replace('-', '_')}", python=venv / "bin" / "python")
 
@@ -51,12 +51,14 @@ def large(scratch: Path, rounds: int) -> Iterator[Line]:
 
 def peers(scratch: Path, rounds: int) -> Iterator[Line]:
     folder = saved_outputs(scratch / "100k", 100_000, "jsonl")
-    ours, harness = race(rounds, (RUN, folder), (peer("harness-evals"), folder))
+    entries = RUN, peer("harness-evals"), [*peer("harness-evals"), "unstored"]
+    ours, harness, unstored = race(rounds, *((command, folder) for command in entries))
     pydantic = timed(peer("pydantic-evals"), folder)
-    require_same_scores(folder, harness, pydantic)
+    require_same_scores(folder, harness, unstored, pydantic)
     times = min(harness.seconds, pydantic.seconds) / ours.seconds
     theirs = f"harness-evals, {harness}; pydantic-evals, {pydantic}"
     yield Line("Offline, 100,000 rows: times faster", ours, theirs, times, at_least=10)
+    yield Line("The same", ours, f"harness-evals storing nothing, {unstored}", unstored.seconds / ours.seconds)
 
 
 def small(scratch: Path, rounds: int) -> Iterator[Line]:

@@ -1,7 +1,8 @@
-"""The offline work by harness-evals' quickest route, `evaluate_cases`, stored by its JSON sink."""
+"""The offline work by harness-evals' quickest route, `evaluate_cases`, stored by its JSON sink unless told "unstored"."""
 
 import json
 import statistics
+import sys
 from pathlib import Path
 
 from harness_evals import EvalCase, evaluate_cases
@@ -16,6 +17,7 @@ with Path("outputs.jsonl").open() as saved, Path("dataset.jsonl").open() as data
     ]
 # Only a forbidden pattern can be one for all rows, so that score is turned around.
 metrics = [ExactMatchMetric(), ContainsMetric(), RegexMetric(negate=True, forbidden=r"ORD-\d{6}")]
-results = evaluate_cases(cases, metrics, [JsonSink("harness.jsonl", include_eval_case=True, overwrite=True)])
+sinks = [] if "unstored" in sys.argv else [JsonSink("harness.jsonl", include_eval_case=True, overwrite=True)]
+results = evaluate_cases(cases, metrics, sinks)
 exact, contains, no_order = (statistics.fmean(row[at].value for row in results) for at in range(3))
 print(json.dumps({"scores": {"exact_match": exact, "contains": contains, "regex": 1 - no_order}}))

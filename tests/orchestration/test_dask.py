@@ -104,6 +104,8 @@ def test_a_worker_that_is_killed_costs_no_row_and_no_score(project, cluster, app
         return {task["name"] for task in prefect_api.tasks(flow_run_id) if task["state_type"] == "COMPLETED"}
 
     eventually(lambda: completed() >= {"app", "app: calling 1 of 2", "app: calling 2 of 2", "saved: scoring 2 of 2"})
+    tasks = {task["name"]: task for task in prefect_api.tasks(flow_run_id)}
+    assert [each["id"] for each in tasks["app: calling 1 of 2"]["task_inputs"]["order"]] == [tasks["app"]["id"]]
     assert len(assert_same_as_a_local_run(project)) == 3 * 4 * ROWS
 
 

@@ -240,7 +240,8 @@ def _execute(
         with progress_bars(control):
             with importing():
                 plan = planner(session.read_secret if session else None)
-            spare_pandas(plan)
+            if not (plan.catalogue.gave_own or any(each.spec.expectations for each in plan.datasets.values())):
+                spare_pandas()
             try:
                 if session:
                     with importing():

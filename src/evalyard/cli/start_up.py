@@ -4,10 +4,6 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from evalyard.engine.plan import Plan
 
 own_process = False
 
@@ -26,10 +22,12 @@ def importing() -> Iterator[None]:
         gc.enable()
 
 
-def spare_pandas(plan: "Plan") -> None:
-    """Arrow imports pandas at its first conversion, just to ask whether a value is a Series. Have it find none."""
-    may_need_it = any(dataset.spec.expectations for dataset in plan.datasets.values()) or plan.catalogue.gave_own
-    if own_process and not may_need_it and "pandas" not in sys.modules:
+def spare_pandas() -> None:
+    """Arrow imports pandas at its first conversion, just to ask whether a value is a Series. Have it find none.
+
+    It then knows neither pandas' values nor nanosecond times, so this is only for work that has none.
+    """
+    if own_process and "pandas" not in sys.modules:
         import pyarrow as pa
 
         sys.meta_path.insert(0, finder := _NoPandas())

@@ -115,8 +115,8 @@ class DaskCluster:
                 SettingsContext(profile=settings.profile, settings=settings.settings),
                 flow_run.model_copy(update=stand_in),
             ):
-                parents: Any = {"__parents__": {TaskRunResult(id=parent.task_run.id)}}
-                return self._runner.submit(task, {"order": str(order)}, dependencies=parents).wrapped_future
+                edges: Any = {"order": {TaskRunResult(id=parent.task_run.id)}}
+                return self._runner.submit(task, {"order": str(order)}, dependencies=edges).wrapped_future
 
         # Prefect pickles the context's flow and task, and through them the plan and its secrets. This one has neither.
         return Context().run(submit)

@@ -22,7 +22,7 @@ class Pot:
         if (limit := self._limit) is None:
             return None
         with self._changed:
-            self._changed.wait_for(lambda: not self._held or limit - self._spent - sum(self._held) > self._crumb)
+            self._changed.wait_for(lambda: self.is_spent or limit - self._spent - sum(self._held) > self._crumb)
             free = 0 if self.is_spent else limit - self._spent - sum(self._held)
             self._held.append(free if all_of_it else free / max(1, self._lanes - len(self._held)))
             return self._held[-1]

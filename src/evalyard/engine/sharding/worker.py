@@ -35,8 +35,9 @@ def rehearse(file: Path, blocks: BlockReader) -> None:
     order = Order.read(file)
     if not Draft(order.draft).alive:
         raise InputError(f"file locks in {order.store} do not reach it. Mount the store with locking, as NFSv4 has.")
-    with _taken_up(order, Control(), blocks):
-        pass
+    with _taken_up(order, Control(), blocks) as work:
+        for target in work.plan.live.values():
+            target.auth.check()
 
 
 def do_shard(file: Path, blocks: BlockReader) -> Report:
