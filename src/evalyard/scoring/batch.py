@@ -106,7 +106,8 @@ class Scores:
         self.values[rows], self.statuses[rows] = part.values, part.statuses
         self.reasons.update((int(rows[row]), reason) for row, reason in part.reasons.items())
         if part.statistics is not None:
-            self.statistics = np.zeros((len(self.values), part.statistics.shape[1]))
+            if self.statistics is None:
+                self.statistics = np.zeros((len(self.values), part.statistics.shape[1]))
             self.statistics[rows] = part.statistics
 
 

@@ -8,29 +8,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, wait
-from typing import Any
+from typing import Any, TypeVar
 
 from evalyard.control import Control
 from evalyard.errors import EvalyardError
 
 # About what it takes to start the processes. A run that needs less than this is better off without them.
 START_AFTER_S = 1.0
+ROWS_AT_ONCE_HERE = 32
 MOST_ROWS_AT_ONCE = 256
 
-Row = Sequence[Any]
-
-
-def attempt(function: Callable[..., object], row: Row) -> object:
-    """The function's result, or what it raised."""
-    try:
-        return function(*row)
-    except (Exception, SystemExit) as error:
-        return Raised(error)
-
-
-class Raised:
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
+Rows = Sequence[Sequence[Any]]
+T = TypeVar("T")
 
 
 class Cores:
@@ -41,14 +30,16 @@ class Cores:
         self._pool: Any = None
         self._lock = threading.Lock()
 
-    def attempts(self, function: Callable[..., object], rows: list[Row], control: Control) -> Iterator[object]:
-        for at, row in enumerate(rows):
+    def in_parts(self, score: Callable[[Rows], T], rows: Rows, control: Control) -> Iterator[T]:
+        """The results of `score` for consecutive parts of the rows."""
+        for at in range(0, len(rows), ROWS_AT_ONCE_HERE):
+            control.check()
             if self._spent_s >= START_AFTER_S and self._start() > 1:
-                yield from self._spread(function, rows[at:], control)
+                yield from self._spread(score, rows[at:], control)
                 return
             started = time.perf_counter()
-            result = attempt(function, row)
-            # The first row pays for the metric's imports.
+            result = score(rows[at : at + ROWS_AT_ONCE_HERE])
+            # The first rows pay for the metric's imports.
             self._spent_s += time.perf_counter() - started if at else 0
             yield result
 
@@ -71,26 +62,20 @@ class Cores:
                 )
             return self._most
 
-    def _spread(self, function: Callable[..., object], rows: list[Row], control: Control) -> Iterator[object]:
+    def _spread(self, score: Callable[[Rows], T], rows: Rows, control: Control) -> Iterator[T]:
         size = min(MOST_ROWS_AT_ONCE, math.ceil(len(rows) / (8 * self._start())))
         try:
-            parts = [
-                self._pool.submit(_attempt_all, function, rows[at : at + size]) for at in range(0, len(rows), size)
-            ]
+            parts = [self._pool.submit(score, rows[at : at + size]) for at in range(0, len(rows), size)]
             for part in parts:
                 while not wait([part], timeout=0.1).done:
                     control.check()
-                yield from part.result()
+                yield part.result()
         except BrokenExecutor:
             control.check()
             raise EvalyardError(
                 "A process that scores rows was killed, most likely for lack of memory. "
                 "Set LOKY_MAX_CPU_COUNT to use fewer."
             ) from None
-
-
-def _attempt_all(function: Callable[..., object], rows: list[Row]) -> list[object]:
-    return [attempt(function, row) for row in rows]
 
 
 def _serve(parent: int) -> None:

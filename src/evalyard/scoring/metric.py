@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
+from evalyard.control import Control
 from evalyard.errors import EvalyardError, InputError, NotApplicable, Unscorable
 from evalyard.records import Operator
 from evalyard.scoring.batch import Batch, Floats, Scores, Status
-from evalyard.scoring.cores import Raised, attempt
+from evalyard.scoring.cores import Rows
 from evalyard.suite.document import Block
 from evalyard.suite.evaluation import MetricEntry
 from evalyard.suite.section import Section
@@ -206,14 +207,24 @@ def score_rows(
     aggregate: Aggregate | None = None,
     costly: bool = False,
 ) -> Scores:
-    recorder, rows = RowRecorder(len(batch), aggregate), zip(*map(batch.values, columns), strict=True)
-    spread = batch.cores.attempts(function, list(rows), batch.control) if costly and batch.cores else None
-    for row, result in enumerate(spread or map(partial(attempt, function), rows)):
-        batch.control.check()
+    rows = list(zip(*map(batch.values, columns), strict=True))
+    if not (costly and batch.cores):
+        return _score_each(function, aggregate, rows, batch.control)
+    scores, at = Scores.blank(len(rows)), 0
+    for part in batch.cores.in_parts(partial(_score_each, function, aggregate), rows, batch.control):
+        scores.fill(np.arange(at, at := at + len(part.values)), part)
+    return scores
+
+
+def _score_each(
+    function: Callable[..., object], aggregate: Aggregate | None, rows: Rows, control: Control | None = None
+) -> Scores:
+    recorder = RowRecorder(len(rows), aggregate)
+    for row, values in enumerate(rows):
+        if control:
+            control.check()
         try:
-            if isinstance(result, Raised):
-                raise result.error
-            recorder.record(row, result)
+            recorder.record(row, function(*values))
         except (Exception, SystemExit) as error:
             recorder.fail(row, error)
     return recorder.scores

@@ -132,7 +132,11 @@ def _score_table(
         counts = scores.statuses == Status.scored
         if extracted:
             counts &= np.array(pc.is_valid(extracted.answers))
-        columns["statistics"] = pa.array(list(scores.statistics), SCORES.field("statistics").type, mask=~counts)
+        width = scores.statistics.shape[1]
+        offsets = np.concatenate([[0], np.cumsum(counts * width)]).astype(np.int32)
+        columns["statistics"] = pa.ListArray.from_arrays(
+            offsets, scores.statistics[counts].ravel(), mask=pa.array(~counts)
+        )
     return pa.table(columns, schema=CODED_SCORES)
 
 
