@@ -1,4 +1,4 @@
-"""Print the table of docs/benchmarks.md. It takes about a quarter of an hour and 12 GB of temporary space."""
+"""Print the table of docs/benchmarks.md. It takes about 20 minutes and 22 GB of temporary space."""
 
 import argparse
 from pathlib import Path

@@ -37,14 +37,11 @@ def peer(name: str) -> list[str]:
 
 
 def large(scratch: Path, rounds: int) -> Iterator[Line]:
-    million = saved_outputs(scratch / "1m", 1_000_000)
-    ours, bare = race(rounds, (RUN, million), (script("bare_duckdb"), million))
+    million, ten_million = saved_outputs(scratch / "1m", 1_000_000), saved_outputs(scratch / "10m", 10_000_000)
+    ours, bare, tenfold = race(rounds, (RUN, million), (script("bare_duckdb"), million), (RUN, ten_million))
     require_same_scores(million, bare)
-    yield Line("Offline, 1M rows", ours, f"bare DuckDB, {bare}", ours.seconds / bare.seconds, at_most=3)
-
-    ten_million = saved_outputs(scratch / "10m", 10_000_000)
-    tenfold = timed(RUN, ten_million)
     require_same_scores(ten_million, timed(script("bare_duckdb"), ten_million))
+    yield Line("Offline, 1M rows", ours, f"bare DuckDB, {bare}", ours.seconds / bare.seconds, at_most=3)
     yield Line("Offline, 10M rows", tenfold, f"1M rows, {ours}", tenfold.seconds / ours.seconds, at_most=13)
     yield Line("10M rows, peak memory", f"{tenfold.megabytes:,.0f} MB", "", tenfold.megabytes / 1024, 1.5, unit=" GB")
 

@@ -171,6 +171,18 @@ def test_shards_share_one_budget_and_a_resume_finishes_the_rest(project, cluster
     assert sorted(map(number, app.seen)) == list(range(1, ROWS + 1))
 
 
+@pytest.mark.parametrize("readable", [True, False])
+def test_a_judged_shard_goes_on_with_money_left_over_but_not_past_the_limit(project, cluster, app, other_app, readable):
+    app.reply = lambda seen: {"answer": seen.json["q"]}
+    other_app.reply = keyword_judge if readable else lambda seen: completion("no verdict")
+    # With two targets of one shard each, the judged one starts with half of the money.
+    targets = [APP, APP | {"id": "unscored", "evaluation": {"metrics": []}}]
+    keys = judge_keys(other_app, price={"input": 1000, "output": 0})
+    project.suite([{"metric": "rubric", "criteria": "Good."}], targets, base_url=app.url, max_cost_usd=1, **keys)
+    assert "max_cost_usd of $1 is spent" in on_dask(project, cluster, "run", "suite.yaml", "--limit", "150").out
+    assert 100 <= len(other_app.seen) <= 101
+
+
 def test_workers_stop_calling_when_the_run_is_killed_and_one_machine_can_resume_it(project, cluster, app):
     project.suite(targets=[APP], base_url=app.url, concurrency=4)
     app.reply = lambda seen: after(0 if len(app.seen) <= 100 else 600, answer(seen))

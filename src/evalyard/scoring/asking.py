@@ -80,7 +80,7 @@ class Asker:
         async with self._turns.setdefault(key, asyncio.Lock()):
             if found := self.cache.get(key):
                 bill.add(found[1])
-                self.calls.budget.spent += found[1] or 0
+                self.calls.budget.recount(found[1] or 0)
                 return read(found[0])
             before = bill.cost_usd or 0
             text = redactor.hide(await ask())

@@ -38,6 +38,12 @@ class ReplyCache:
                 "INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?)", [key, reply, cost, self._run_id]
             )
 
+    def paid(self) -> float:
+        """What this run paid for the replies in this file."""
+        with self._lock:
+            query = "SELECT total(cost_usd) FROM main.replies WHERE run_id = ?"
+            return float(self._database.execute(query, [self._run_id]).fetchone()[0])
+
     def copy_to(self, copy: Path) -> None:
         with self._lock:
             self._database.execute("VACUUM INTO ?", [str(copy)])

@@ -62,13 +62,22 @@ class Budget:
         self.limit, self.spent = limit, 0.0
         self.ran_out, self._allowed = False, limit
         self._dearest: float | None = None
-        self._in_flight = 0
+        self._in_flight, self._counted = 0, 0.0
         self._changed = asyncio.Condition()
         self._blind = False
 
     def allow(self, part: float | None) -> None:
         """Spend only this part of the limit."""
         self._allowed = part
+
+    def start_at(self, spent: float, cached: float) -> None:
+        """Go on from an earlier try, `cached` of whose spending will come up again in `recount`."""
+        self.spent, self._counted = max(spent, cached), cached
+
+    def recount(self, cost: float) -> None:
+        """Count a cached reply that an earlier part of this run paid for."""
+        known = min(cost, self._counted)
+        self.spent, self._counted = self.spent + cost - known, self._counted - known
 
     def charge(self, cost: float | None) -> None:
         """`None` is a paid reply that did not say what it used."""

@@ -31,6 +31,8 @@ class Share:
     division: Division
     # What it may spend of the target's budget and of the run's, earlier tries at it included. None is no limit.
     allowances: tuple[float | None, float | None] = (None, None)
+    # What those tries spent of the run's budget. The judges' cache does not hold replies that could not be read.
+    spent: float = 0
     # For calling, the rows that an earlier part of the run finished. For scoring, the judges' earlier replies.
     earlier: Path | None
     # For scoring, where the scores go.

@@ -185,7 +185,9 @@ class Spreader:
             before, more = report.spent, [pot.take(all_of_it=report.used_allowance) for pot in (own, whole)]
             first, second = (None if each is None else each + spent for each, spent in zip(more, before, strict=True))
             try:
-                with replace(self._order, share=replace(share, allowances=(first, second))).posted() as order:
+                with replace(
+                    self._order, share=replace(share, allowances=(first, second), spent=before[1])
+                ).posted() as order:
                     report = self._cluster.run(order, name, lambda: step.watch(share.shard, order))
                     step.watch(share.shard, order)
             finally:

@@ -66,6 +66,8 @@ def do_shard(file: Path, blocks: BlockReader) -> Report:
                 stopped = _call(work, planned, job, share, budgets[0], part)
             else:
                 assert share.scores
+                if planned.askers:
+                    work.calls.budget.start_at(share.spent, work.cache.paid())
                 stopped = work.score(planned, job, share.scores)
         return Report(stopped, (budgets[0].spent, budgets[1].spent), any(budget.ran_out for budget in budgets))
 
