@@ -205,6 +205,5 @@ def _checkpoint(work: Work) -> Checkpoint:
                 journal = work.draft.journal(target_id)
                 if published := resuming.published:
                     journal.seed(con, published.outputs(published.target(target_id)))
-                [spent] = one_row(con, f"SELECT coalesce(sum(cost_usd), 0) FROM {journal.relation()}")
-                work.calls.budget.spent += spent
+                work.calls.budget.spent += journal.cost_usd(con)
     return checkpoint

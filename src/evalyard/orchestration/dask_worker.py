@@ -7,6 +7,7 @@ from typing import Any
 from distributed import WorkerPlugin
 
 from evalyard.errors import EvalyardError, Interrupted
+from evalyard.orchestration.session import send_records, silence
 
 FLUSH_TIMEOUT_S = 2
 
@@ -30,15 +31,7 @@ async def rehearse(order: str, settings: dict[str, Any]) -> str | None:
 
 async def flush() -> None:
     """Send the states and logs of tasks now: the run's own Prefect server ends with it."""
-    await asyncio.to_thread(_flush)
-
-
-def _flush() -> None:
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    EventsWorker.drain_all(timeout=FLUSH_TIMEOUT_S)
-    APILogWorker.drain_all(timeout=FLUSH_TIMEOUT_S)
+    await asyncio.to_thread(send_records, FLUSH_TIMEOUT_S)
 
 
 def _rehearse(order: Path, settings: dict[str, Any]) -> str | None:
@@ -46,10 +39,9 @@ def _rehearse(order: Path, settings: dict[str, Any]) -> str | None:
 
     from evalyard.engine.sharding import worker
     from evalyard.orchestration.blocks import read_secret
-    from evalyard.orchestration.session import silence
 
     # A process keeps sending events to the first server that it met, until it is drained. A killed run could not do that.
-    _flush()
+    send_records(FLUSH_TIMEOUT_S)
     with SettingsContext(**settings):
         if cause := silence():
             return (

@@ -21,11 +21,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.context import FlowRunContext
-from prefect.events.worker import EventsWorker
 from prefect.exceptions import Abort
 from prefect.futures import PrefectFuture, wait
-from prefect.logging.handlers import APILogWorker
-from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 
@@ -37,7 +34,7 @@ from evalyard.engine.walk import MAX_PARALLEL_TARGETS, TargetRunner, run_plan
 from evalyard.errors import EvalyardError, InputError, Interrupted, clipped
 from evalyard.orchestration.artifacts import publish_results
 from evalyard.orchestration.blocks import read_secret
-from evalyard.orchestration.session import require_answer
+from evalyard.orchestration.session import send_records, silence
 from evalyard.orchestration.watch import watched
 from evalyard.project import Project
 from evalyard.records import RunResult
@@ -56,7 +53,7 @@ RECORDING_TIMEOUT_S = 15
 def run_in_flow(request: Request) -> RunResult | EvalyardError:
     """Run a suite inside the calling flow, which gets a task per target and the results as artifacts."""
     try:
-        return _walk(make_plan(request, Project.find(), read_secret), Control(), os.environ.get(SCHEDULER_VARIABLE))
+        return _walk(make_plan(request, Project.find(), read_secret), Control(), dask=None)
     except EvalyardError as error:
         return error
 
@@ -114,7 +111,7 @@ def run_as_flow(plan: Plan, control: Control, dask: str | None = None) -> RunRes
     )
     def evaluate(suite: str) -> State[Any]:
         try:
-            _walk(plan, control, dask or os.environ.get(SCHEDULER_VARIABLE), outcome.append)
+            _walk(plan, control, dask, outcome.append)
         except EvalyardError as error:
             outcome.append(error)
         return final_state(outcome[0])
@@ -157,17 +154,13 @@ def _unless_server_is_gone(run_flow: Callable[[], Any], has_outcome: Callable[[]
     threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
     misses = 0
     while not wait_for([ended], timeout=2).done:
-        try:
-            if has_outcome():
-                require_answer(get_current_settings().api.url or "")
-            misses = 0
-        except EvalyardError:
-            if (misses := misses + 1) == 3:
-                print(
-                    "The Prefect server went away, so its record of this run is incomplete. The store is unharmed.",
-                    file=sys.stderr,
-                )
-                return None
+        misses = misses + 1 if has_outcome() and silence() else 0
+        if misses == 3:
+            print(
+                "The Prefect server went away, so its record of this run is incomplete. The store is unharmed.",
+                file=sys.stderr,
+            )
+            return None
     return ended.result()
 
 
@@ -193,6 +186,7 @@ def _walk(
 
 
 def _cluster(plan: Plan, address: str | None) -> "AbstractContextManager[Cluster | None]":
+    address = address or os.environ.get(SCHEDULER_VARIABLE)
     if not address:
         return nullcontext()
     from evalyard.engine.sharding.spreader import refuse_listeners
@@ -241,8 +235,7 @@ def _as_tasks(control: Control, targets: Sequence[PlannedTarget], run: TargetRun
 
 def _wait_until_recorded(flow_run_id: UUID | None, tasks: int) -> None:
     """Task states travel as events, and an embedded server that is stopped too soon loses them."""
-    EventsWorker.drain_all(timeout=RECORDING_TIMEOUT_S)
-    APILogWorker.drain_all(timeout=RECORDING_TIMEOUT_S)
+    send_records(RECORDING_TIMEOUT_S)
     deadline = time.monotonic() + RECORDING_TIMEOUT_S
     of_this_flow = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id] if flow_run_id else []))
     with get_client(sync_client=True) as client:

@@ -103,3 +103,12 @@ def silence() -> str | None:
     except Exception as error:
         return str(error).partition("\n")[0] or type(error).__name__
     return None
+
+
+def send_records(timeout_s: float) -> None:
+    """Send the task states and logs that Prefect has queued in this process."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    EventsWorker.drain_all(timeout=timeout_s)
+    APILogWorker.drain_all(timeout=timeout_s)

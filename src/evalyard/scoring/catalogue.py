@@ -4,7 +4,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module, invalidate_caches
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -100,7 +100,13 @@ class Catalogue:
 
 def _built_in() -> Iterator[type[Metric]]:
     for family in FAMILIES:
-        yield from filter(None, map(_metric_of, _members(import_module(f"evalyard.scoring.families.{family}"))))
+        yield from _family(family)
+
+
+@cache
+def _family(name: str) -> list[type[Metric]]:
+    """Cached, as checks that come from rows are looked up row by row."""
+    return list(filter(None, map(_metric_of, _members(import_module(f"evalyard.scoring.families.{name}")))))
 
 
 def _members(module: ModuleType) -> list[Any]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from evalyard.database import Connection, file_literal, literal
+from evalyard.database import Connection, file_literal, literal, one_row
 from evalyard.store.schema import OUTPUTS, column_types, select_list
 
 SYNC_EVERY_S = 1.0
@@ -57,6 +57,9 @@ class Journal:
             finally:
                 ended.set()
             syncing.result()
+
+    def cost_usd(self, con: Connection) -> float:
+        return float(one_row(con, f"SELECT coalesce(sum(cost_usd), 0) FROM {self.relation()}")[0])
 
     def relation(self) -> str:
         longest = self._repair()

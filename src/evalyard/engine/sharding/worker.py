@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from evalyard.control import Control, Progress
-from evalyard.database import one_row, parquet
+from evalyard.database import parquet
 from evalyard.datasets.snapshot import Snapshot
 from evalyard.engine.plan import PlannedTarget, make_plan
 from evalyard.engine.preparation import bind, calls_for, faults_explained, ready_metrics
@@ -75,7 +75,7 @@ def do_shard(file: Path, blocks: BlockReader) -> Report:
 def _call(work: Work, planned: PlannedTarget, job: Job, share: Share, own: Budget, part: Path) -> str | None:
     target, journal = work.plan.live[planned.id], Journal(part)
     target.get_ready(job)
-    [work.calls.budget.spent] = one_row(job.con, f"SELECT coalesce(sum(cost_usd), 0) FROM {journal.relation()}")
+    work.calls.budget.spent = journal.cost_usd(job.con)
     return target.call(job, journal, own, share.shard.of(parquet(share.earlier)) if share.earlier else None)
 
 
